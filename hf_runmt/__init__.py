@@ -1,0 +1,29 @@
+"""Translation models for language pairs with little or no parallel text.
+
+Names are imported on first use, so that `hf-runmt --help` does not wait for torch.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "Corpora": "data.corpora",
+    "DataSettings": "data.settings",
+    "Lexicon": "data.lexicon",
+    "RunmtConfig": "auto",
+    "RunmtForConditionalGeneration": "auto",
+    "RunmtTokenizer": "auto",
+    "RunmtTrainer": "training.trainer",
+    "RunmtTrainingArguments": "training.arguments",
+    "Translator": "translator",
+    "UserError": "model.errors",
+    "new_model": "backbones.creation",
+    "prepare": "data.preparation",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

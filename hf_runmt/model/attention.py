@@ -1,0 +1,110 @@
+"""How tokens find one another.
+
+Layers treat their input as a flat list of tokens. A `Context` knows which sentence each token
+belongs to, and holds any cache, so the same layers serve training, `generate` and the engine.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+Projection = Callable[[Tensor], Tensor]
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
+) -> Tensor:
+    """Inputs are [rows, length, heads, head width]; the result is [rows, length, width]."""
+    query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
+    mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=causal)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+class Context(Protocol):
+    def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
+        """[tokens, 3, heads, head width] to [tokens, width]."""
+
+    def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
+        """[tokens, heads, head width] to [tokens, width]. `project` gives the source's keys and values."""
+
+
+class Packing:
+    """Moves between padded blocks of sentences and one flat list of their real tokens."""
+
+    def __init__(self, masks: Sequence[Tensor]) -> None:
+        self.masks = masks
+        self._sizes = [mask.numel() for mask in masks]
+        real = torch.cat([mask.flatten() for mask in masks])
+        self._real = None if real.all() else real.nonzero().squeeze(1)
+        # Padding repeats the token before it: a gather is cheaper than clearing and scattering.
+        self._nearest = (real.cumsum(0) - 1).clamp_(min=0)
+
+    def pack(self, blocks: Sequence[Tensor]) -> Tensor:
+        flat = [block.flatten(0, 1) for block in blocks]
+        tokens = flat[0] if len(flat) == 1 else torch.cat(flat)
+        return tokens if self._real is None else tokens.index_select(0, self._real)
+
+    def pad(self, tokens: Tensor) -> list[Tensor]:
+        padded = tokens if self._real is None else tokens.index_select(0, self._nearest)
+        parts = padded.split(self._sizes) if len(self._sizes) > 1 else [padded]
+        return [part.unflatten(0, mask.shape) for part, mask in zip(parts, self.masks, strict=True)]
+
+
+class PackedContext:
+    """Whole sentences, so that only attention itself ever sees padding. Given a source, it is causal."""
+
+    def __init__(self, packing: Packing, dropout: float, source: tuple[Tensor, Packing] | None = None):
+        self.packing, self.dropout, self.source = packing, dropout, source
+
+    def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
+        causal = self.source is not None  # Targets are padded on the right, so they need no other mask.
+        mixed = []
+        for block, mask in zip(self.packing.pad(qkv), self.packing.masks, strict=True):
+            query, key, value = block.unbind(2)
+            visible = None if causal else mask[:, None, None]
+            mixed.append(attend(query, key, value, visible, self.dropout, causal))
+        return self.packing.pack(mixed)
+
+    def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
+        assert self.source is not None
+        states, packing = self.source
+        blocks = zip(self.packing.pad(query), packing.pad(project(states)), packing.masks, strict=True)
+        mixed = []
+        for block, source, mask in blocks:
+            key, value = source.unbind(2)
+            mixed.append(attend(block, key, value, mask[:, None, None], self.dropout))
+        return self.packing.pack(mixed)
+
+
+class PaddedContext:
+    """[rows, length] targets against padded encoder states, with a Transformers cache or none."""
+
+    def __init__(self, states: Tensor, mask: Tensor, positions: Tensor, dropout: float, cache: Any) -> None:
+        self.states, self.mask, self.positions = states, mask[:, None, None], positions
+        self.dropout, self.cache = dropout, cache
+
+    def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
+        query, key, value = qkv.unbind(2)
+        if self.cache is not None:
+            key, value = _remember(self.cache.self_attention_cache, layer, key, value)
+        visible = torch.arange(key.shape[1], device=key.device) <= self.positions[:, None]
+        return attend(query, key, value, visible, self.dropout)
+
+    def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
+        if self.cache is not None and self.cache.is_updated.get(layer):
+            stored = self.cache.cross_attention_cache.layers[layer]
+            key, value = stored.keys.transpose(1, 2), stored.values.transpose(1, 2)
+        else:
+            key, value = project(self.states).unbind(2)
+            if self.cache is not None:
+                key, value = _remember(self.cache.cross_attention_cache, layer, key, value)
+                self.cache.is_updated[layer] = True
+        return attend(query, key, value, self.mask, self.dropout)
+
+
+def _remember(cache: Any, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    key, value = cache.update(key.transpose(1, 2), value.transpose(1, 2), layer)
+    return key.transpose(1, 2), value.transpose(1, 2)

@@ -1,0 +1,81 @@
+"""The model's shape, and the settings that shape its output."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from .errors import UserError
+
+FORMAT_VERSION = 1
+
+
+class RunmtConfig(PreTrainedConfig):
+    """One encoder and one decoder for every language, over a joint vocabulary.
+
+    Args:
+        languages: Language codes, in the order of the language embeddings.
+        pre_norm: Normalise before each sublayer. `False` gives XLM's post-norm shape.
+        max_position_embeddings: The longest sentence in tokens, `</s>` included.
+        length_ratio, length_slack: Output stops at `length_ratio` x source tokens + `length_slack`.
+        use_vocabulary_mask: Keep output to the target language's tokens, names and numbers.
+        trained_length: Longer lines are rare in training, so `Translator` splits them into sentences.
+        directions: The `[source, target]` pairs that the model was trained to translate.
+    """
+
+    model_type = "runmt"
+    attribute_map = {"hidden_size": "d_model", "num_hidden_layers": "decoder_layers"}  # noqa: RUF012
+    _auto_class = "AutoConfig"
+
+    def __init__(
+        self,
+        vocab_size: int = 8192,
+        languages: Sequence[str] = ("en",),
+        d_model: int = 256,
+        ffn_dim: int = 1024,
+        encoder_layers: int = 3,
+        decoder_layers: int = 3,
+        num_attention_heads: int = 4,
+        activation_function: str = "gelu",
+        pre_norm: bool = True,
+        layer_norm_eps: float = 1e-5,
+        dropout: float = 0.1,
+        attention_dropout: float = 0.0,
+        max_position_embeddings: int = 256,
+        length_ratio: float = 2.0,
+        length_slack: int = 10,
+        use_vocabulary_mask: bool = True,
+        trained_length: int | None = None,
+        directions: Sequence[Sequence[str]] = (),
+        format_version: int = FORMAT_VERSION,
+        **kwargs: Any,
+    ) -> None:
+        if format_version > FORMAT_VERSION:
+            raise UserError(f"This checkpoint has format {format_version}. Upgrade hf_runmt to open it.")
+        self.vocab_size = vocab_size
+        self.languages = list(languages)
+        self.d_model = d_model
+        self.ffn_dim = ffn_dim
+        self.encoder_layers = encoder_layers
+        self.decoder_layers = decoder_layers
+        self.num_attention_heads = num_attention_heads
+        self.activation_function = activation_function
+        self.pre_norm = pre_norm
+        self.layer_norm_eps = layer_norm_eps
+        self.dropout = dropout
+        self.attention_dropout = attention_dropout
+        self.max_position_embeddings = max_position_embeddings
+        self.length_ratio = length_ratio
+        self.length_slack = length_slack
+        self.use_vocabulary_mask = use_vocabulary_mask
+        self.trained_length = trained_length
+        self.directions = [list(direction) for direction in directions]
+        self.format_version = format_version
+        tokens = {"pad_token_id": 0, "bos_token_id": 1, "decoder_start_token_id": 1, "eos_token_id": 2}
+        tokens["mask_token_id"] = 3
+        super().__init__(**{**tokens, "is_encoder_decoder": True, "tie_word_embeddings": True, **kwargs})
+        # A class records only one Auto class by itself. AutoModel gives the whole translator too.
+        self.auto_map = {
+            "AutoModel": "modeling_runmt.RunmtForConditionalGeneration",
+            **(getattr(self, "auto_map", None) or {}),
+        }

@@ -1,0 +1,47 @@
+"""The rules that shape output, shared by `generate` and the engine."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Agreement = Literal["probabilities", "logits"]
+
+
+def agree(log_probs: Tensor, agreement: Agreement) -> Tensor:
+    """Li et al.'s equation 6, from [..., sources, vocabulary] to [..., vocabulary], in logarithms.
+
+    The paper averages probabilities. Its authors' code averages logits.
+    """
+    if agreement == "logits":
+        return log_probs.mean(-2).log_softmax(-1)
+    sources = log_probs.unbind(-2)
+    total = sources[0]
+    for source in sources[1:]:
+        total = torch.logaddexp(total, source)
+    return total - math.log(len(sources))
+
+
+def length_limits(source_lengths: Tensor, ratio: float, slack: int, positions: int) -> Tensor:
+    """The most tokens that each output may have before its `</s>`."""
+    return (source_lengths.double() * ratio + slack).long().clamp(1, positions - 1)
+
+
+def keep_only(scores: Tensor, rows: Tensor, token: int) -> None:
+    """Leave `rows` no choice but `token`. Its score stays the model's own."""
+    kept = scores[rows, ..., token]
+    scores[rows] = -math.inf
+    scores[rows, ..., token] = kept
+
+
+def in_names(ids: Tensor, real: Tensor, continues_word: Tensor, marks_name: Tensor) -> Tensor:
+    """Which of the source tokens [rows, length] belong to a name or a number.
+
+    The capital that opens a line says nothing, so a first word counts if it is rare enough to be split.
+    """
+    starts = ~continues_word[ids] | ~real
+    starts[:, :1] = True
+    words = starts.cumsum(1) - 1
+    evidence = (marks_name[ids] | (words == 0) & ~starts) & real
+    return torch.zeros_like(words).scatter_add_(1, words, evidence.long()).gather(1, words) > 0

@@ -1,0 +1,128 @@
+"""Languages, agreement and the model's saved output rules for the stock `generate`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList
+from transformers.modeling_outputs import BaseModelOutput
+
+from .constraints import Agreement, keep_only, length_limits
+from .errors import UserError
+from .languages import find_language
+
+
+class LengthLimits(LogitsProcessor):
+    """Ends each sentence at a limit of its own."""
+
+    def __init__(self, limits: Tensor, eos_id: int) -> None:
+        self.limits, self.eos_id = limits, eos_id
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        full = self.limits.repeat_interleave(len(scores) // len(self.limits)) < input_ids.shape[1]
+        if full.any():
+            scores = scores.clone()
+            keep_only(scores, full, self.eos_id)
+        return scores
+
+
+class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "GenerationMixin" in the name.
+    @torch.no_grad()
+    def generate(
+        self,
+        inputs: Tensor | None = None,
+        generation_config: GenerationConfig | None = None,
+        logits_processor: LogitsProcessorList | None = None,
+        *,
+        src_lang: str | None = None,
+        tgt_lang: str | None = None,
+        agree: Sequence[Mapping[str, Tensor]] = (),
+        agreement: Agreement = "probabilities",
+        use_vocabulary_mask: bool | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Translate with any search that Transformers offers.
+
+        Args:
+            src_lang: Needed only without the tokenizer's `src_lang_ids`.
+            tgt_lang: The language to write.
+            agree: Tokenized batches of the same sentences in other languages. Every step then uses
+                the mean of all the sources' predictions.
+            agreement: Whether that mean is of `"probabilities"` or of `"logits"`.
+            use_vocabulary_mask: Overrides the saved setting of that name.
+        """
+        inputs = kwargs.pop("input_ids", inputs)
+        first = {
+            "input_ids": inputs,
+            "attention_mask": kwargs.pop("attention_mask", None),
+            "src_lang_ids": self._language_ids(
+                "src_lang", src_lang, kwargs.pop("src_lang_ids", None), inputs
+            ),
+        }
+        target = self._language_ids("tgt_lang", tgt_lang, kwargs.pop("tgt_lang_ids", None), inputs)
+        ids, mask, states = self._encode_sources([first, *([agree] if isinstance(agree, Mapping) else agree)])
+        rows, sources = mask.shape[:2]
+        allowed = self.allowed_tokens(
+            ids.flatten(0, 1), mask.flatten(0, 1), target.repeat_interleave(sources), use_vocabulary_mask
+        )
+        limits = self._limits(mask.sum(-1).amax(-1) - 1, generation_config, kwargs)
+        return super().generate(
+            ids[:, 0],
+            generation_config,
+            LogitsProcessorList([*(logits_processor or ()), LengthLimits(limits, self.config.eos_token_id)]),
+            # A static cache takes its size from the second axis, so one source has no axis of its own.
+            encoder_outputs=BaseModelOutput(last_hidden_state=states.squeeze(1) if sources == 1 else states),
+            source_mask=mask,
+            tgt_lang_ids=target,
+            allowed=allowed.unflatten(0, (rows, sources)).any(1),
+            agreement=agreement,
+            **kwargs,
+        )
+
+    def _language_ids(self, name: str, code: str | None, given: Tensor | None, ids: Any) -> Tensor:
+        languages = self.config.languages
+        if ids is None:
+            raise UserError("generate needs input_ids. Call it as model.generate(**batch, tgt_lang=...).")
+        if code is not None:
+            return ids.new_full((len(ids),), languages.index(find_language(code, languages)))
+        if given is None:
+            raise UserError(f"Pass {name}= to generate. Choose from: {', '.join(languages)}.")
+        return given
+
+    def _encode_sources(self, batches: Sequence[Mapping[str, Any]]) -> tuple[Tensor, Tensor, Tensor]:
+        """Ids and mask [rows, sources, length], and states [rows, sources, length, width]."""
+        counts = [len(batch["input_ids"]) for batch in batches]
+        if len(set(counts)) > 1:
+            raise UserError(f"Sources that must agree need the same number of sentences, not {counts}.")
+        longest = max(batch["input_ids"].shape[1] for batch in batches)
+        ids, masks, states = [], [], []
+        for batch in batches:
+            padding = (0, longest - batch["input_ids"].shape[1])
+            mask = self.real_tokens(batch["input_ids"], batch.get("attention_mask"))
+            ids.append(F.pad(batch["input_ids"], padding, value=self.config.pad_token_id))
+            masks.append(F.pad(mask, padding))
+            states.append(self.encode(ids[-1], masks[-1], batch["src_lang_ids"]))
+        return torch.stack(ids, 1), torch.stack(masks, 1), torch.stack(states, 1)
+
+    def _limits(self, lengths: Tensor, given: GenerationConfig | None, kwargs: dict[str, Any]) -> Tensor:
+        """The saved limit, unless the caller chose one. Sets `max_new_tokens` to match."""
+        config = self.config
+        if any(
+            kwargs.get(key) or getattr(given, key, None) or getattr(self.generation_config, key)
+            for key in ("max_length", "max_new_tokens")
+        ):
+            return torch.full_like(lengths, config.max_position_embeddings - 1)
+        limits = length_limits(
+            lengths, config.length_ratio, config.length_slack, config.max_position_embeddings
+        )
+        kwargs["max_new_tokens"] = int(limits.max()) + 1
+        return limits
+
+    def _reorder_cache(self, cache: Any, beams: Tensor) -> Any:
+        """Each beam has a cache row for every source. The source caches are the same for all beams."""
+        sources = len(cache.self_attention_cache.layers[0].keys) // len(beams)
+        rows = beams[:, None] * sources + torch.arange(sources, device=beams.device)
+        cache.self_attention_cache.reorder_cache(rows.flatten())
+        return cache

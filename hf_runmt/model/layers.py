@@ -1,0 +1,111 @@
+"""Transformer layers, pre-norm or post-norm."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.activations import ACT2FN
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from .attention import Context
+from .configuration_runmt import RunmtConfig
+
+
+def dropout(states: Tensor, rate: float, training: bool) -> Tensor:
+    if not training or rate == 0:
+        return states
+    if states.device.type != "cpu":
+        return F.dropout(states, rate)
+    # Torch's CPU dropout draws one random number per element. Four from each draw is far quicker.
+    draws = torch.empty((states.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+    kept = draws.view(torch.int16)[: states.numel()].view(states.shape) >= round(rate * 2**16) - 2**15
+    return states * kept.view(torch.uint8).to(states.dtype).div_(1 - rate)
+
+
+class Sublayer(nn.Module):
+    """The residual connection, normalisation and dropout around `transform`."""
+
+    def __init__(self, config: RunmtConfig, inner_width: int) -> None:
+        super().__init__()
+        self.pre_norm, self.dropout, self.heads = config.pre_norm, config.dropout, config.num_attention_heads
+        self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
+        self.out_proj = nn.Linear(inner_width, config.d_model)
+
+    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, states: Tensor, context: Context, layer: int) -> Tensor:
+        update = self.out_proj(self.transform(self.norm(states) if self.pre_norm else states, context, layer))
+        states = states + dropout(update, self.dropout, self.training)
+        return states if self.pre_norm else self.norm(states)
+
+
+class SelfAttention(Sublayer):
+    def __init__(self, config: RunmtConfig) -> None:
+        super().__init__(config, config.d_model)
+        self.qkv_proj = nn.Linear(config.d_model, 3 * config.d_model)
+
+    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
+        return context.attend_self(layer, self.qkv_proj(states).unflatten(-1, (3, self.heads, -1)))
+
+
+class SourceAttention(Sublayer):
+    def __init__(self, config: RunmtConfig) -> None:
+        super().__init__(config, config.d_model)
+        self.q_proj = nn.Linear(config.d_model, config.d_model)
+        self.kv_proj = nn.Linear(config.d_model, 2 * config.d_model)
+
+    def project(self, source: Tensor) -> Tensor:
+        return self.kv_proj(source).unflatten(-1, (2, self.heads, -1))
+
+    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
+        return context.attend_source(layer, self.q_proj(states).unflatten(-1, (self.heads, -1)), self.project)
+
+
+class FeedForward(Sublayer):
+    def __init__(self, config: RunmtConfig) -> None:
+        super().__init__(config, config.ffn_dim)
+        self.in_proj = nn.Linear(config.d_model, config.ffn_dim)
+        self.activation = ACT2FN[config.activation_function]
+
+    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
+        return self.activation(self.in_proj(states))
+
+
+class Layer(GradientCheckpointingLayer):
+    def __init__(self, config: RunmtConfig, index: int, is_decoder: bool) -> None:
+        super().__init__()
+        self.index = index
+        self.self_attention = SelfAttention(config)
+        self.source_attention = SourceAttention(config) if is_decoder else None
+        self.feed_forward = FeedForward(config)
+
+    def forward(self, states: Tensor, context: Context) -> Tensor:
+        states = self.self_attention(states, context, self.index)
+        if self.source_attention is not None:
+            states = self.source_attention(states, context, self.index)
+        return self.feed_forward(states, context, self.index)
+
+
+class Stack(nn.Module):
+    """The encoder or the decoder. Token embeddings are shared, so they come from outside."""
+
+    main_input_name = "input_ids"
+
+    def __init__(self, config: RunmtConfig, is_decoder: bool) -> None:
+        super().__init__()
+        depth = config.decoder_layers if is_decoder else config.encoder_layers
+        self.dropout = config.dropout
+        self.positions = nn.Embedding(config.max_position_embeddings, config.d_model)
+        self.languages = nn.Embedding(len(config.languages), config.d_model)
+        self.embedding_norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
+        self.layers = nn.ModuleList(Layer(config, index, is_decoder) for index in range(depth))
+        self.final_norm = (
+            nn.LayerNorm(config.d_model, config.layer_norm_eps) if config.pre_norm else nn.Identity()
+        )
+
+    def forward(self, embedded: Tensor, positions: Tensor, languages: Tensor, context: Context) -> Tensor:
+        states = self.embedding_norm(embedded + self.positions(positions) + self.languages(languages))
+        states = dropout(states, self.dropout, self.training)
+        for layer in self.layers:
+            states = layer(states, context)
+        return self.final_norm(states)

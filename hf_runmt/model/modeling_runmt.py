@@ -1,0 +1,237 @@
+"""The encoder-decoder."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
+from transformers import initialization as init
+from transformers.modeling_outputs import Seq2SeqLMOutput
+
+from .attention import PackedContext, Packing, PaddedContext
+from .configuration_runmt import RunmtConfig
+from .constraints import Agreement, agree, in_names
+from .errors import UserError
+from .generation import RunmtGenerationMixin
+from .layers import Stack
+from .loss import IGNORED, projected_cross_entropy
+
+# Transformers renamed this field, and the matching keyword, within the versions that we support.
+CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
+
+
+@dataclasses.dataclass
+class Tokens:
+    """Padded sentences. `ids` and `mask` are [rows, length]; the others broadcast to that."""
+
+    ids: Tensor
+    mask: Tensor
+    positions: Tensor
+    languages: Tensor
+
+    def to(self, device: torch.device) -> "Tokens":
+        return Tokens(*(tensor.to(device) for tensor in vars(self).values()))
+
+
+@dataclasses.dataclass
+class Block:
+    """One training batch. Without a `target`, the encoder itself predicts the labels."""
+
+    source: Tokens
+    target: Tokens | None
+    labels: Tensor  # [rows, length], IGNORED where nothing is predicted
+    weights: Tensor  # [rows]
+    scale: float  # of this block's summed loss in the total
+    smoothing: float
+
+
+class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
+    """A multilingual translator with language embeddings and a tied output layer."""
+
+    config_class = RunmtConfig
+    base_model_prefix = "runmt"
+    supports_gradient_checkpointing = True
+    _supports_sdpa = True
+    _no_split_modules = ["Layer"]  # noqa: RUF012
+    _input_embed_layer = "embeddings"
+    _auto_class = "AutoModelForSeq2SeqLM"
+    accepts_loss_kwargs = False
+
+    def __init__(self, config: RunmtConfig) -> None:
+        super().__init__(config)
+        self.embeddings = nn.Embedding(config.vocab_size, config.d_model)
+        self.encoder = Stack(config, is_decoder=False)
+        self.decoder = Stack(config, is_decoder=True)
+        self.output_bias = nn.Parameter(torch.zeros(config.vocab_size))
+        # The vocabulary mask: each language's tokens, and what is needed to find names in a source.
+        self.language_tokens = nn.Buffer(
+            torch.ones(len(config.languages), config.vocab_size, dtype=torch.bool)
+        )
+        self.continues_word = nn.Buffer(torch.zeros(config.vocab_size, dtype=torch.bool))
+        self.marks_name = nn.Buffer(torch.zeros(config.vocab_size, dtype=torch.bool))
+        self.post_init()
+
+    @torch.no_grad()
+    def _init_weights(self, module: nn.Module) -> None:
+        width = self.config.d_model
+        if isinstance(module, nn.Linear):
+            init.normal_(module.weight, std=(3 * module.in_features) ** -0.5)
+            init.zeros_(module.bias)
+        elif isinstance(module, nn.LayerNorm):
+            init.ones_(module.weight)
+            init.zeros_(module.bias)
+        elif module in (self.encoder.positions, self.decoder.positions):
+            # Positions are learned, but start as sinusoids so that neighbours begin alike.
+            frequencies = torch.logspace(0, -2, width // 2)
+            angles = torch.arange(self.config.max_position_embeddings)[:, None] * frequencies
+            init.copy_(module.weight, torch.cat([angles.sin(), angles.cos()], 1) * width**-0.5)
+        elif module is self.embeddings:
+            init.normal_(module.weight, std=width**-0.5)
+        elif isinstance(module, nn.Embedding):
+            init.normal_(module.weight, std=0.5 * width**-0.5)
+
+    def copy_encoder_to_decoder(self) -> None:
+        """Start the decoder from a pretrained encoder, as XLM does. Source attention is left as it is."""
+        self.decoder.load_state_dict(self.encoder.state_dict(), strict=False)
+
+    def real_tokens(self, ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        return ids != self.config.pad_token_id if attention_mask is None else attention_mask.bool()
+
+    def allowed_tokens(
+        self, ids: Tensor, real: Tensor, targets: Tensor, masked: bool | None = None
+    ) -> Tensor:
+        """[rows, vocabulary]: what may be written in each target language, given these sources."""
+        if self.config.use_vocabulary_mask if masked is None else masked:
+            allowed = self.language_tokens[targets]
+            rows, at = in_names(ids, real, self.continues_word, self.marks_name).nonzero(as_tuple=True)
+            allowed[rows, ids[rows, at]] = True
+        else:
+            allowed = self.language_tokens.new_ones(len(ids), self.config.vocab_size)
+        allowed[:, [self.config.pad_token_id, self.config.bos_token_id, self.config.mask_token_id]] = False
+        allowed[:, self.config.eos_token_id] = True
+        return allowed
+
+    def run_packed(
+        self, blocks: Sequence[Tokens], source: tuple[Tensor, Packing] | None = None
+    ) -> tuple[Tensor, Packing]:
+        """States [real tokens, width] from the encoder or, given its result as `source`, the decoder."""
+        packing = Packing([block.mask for block in blocks])
+        ids, positions, languages = (
+            packing.pack([getattr(block, name).expand_as(block.ids) for block in blocks])
+            for name in ("ids", "positions", "languages")
+        )
+        stack = self.encoder if source is None else self.decoder
+        context = PackedContext(packing, self.config.attention_dropout * self.training, source)
+        return stack(self.embeddings(ids), positions, languages, context), packing
+
+    def encode(self, ids: Tensor, mask: Tensor, languages: Tensor) -> Tensor:
+        """Encoder states [rows, length, width]."""
+        positions = (mask.cumsum(1) - 1).clamp_(min=0)
+        if (longest := int(positions.max()) + 1) > self.config.max_position_embeddings:
+            raise UserError(
+                f"A sentence has {longest} tokens, and the model takes "
+                f"{self.config.max_position_embeddings}. Split it, or use hf_runmt.Translator, which does."
+            )
+        states, packing = self.run_packed([Tokens(ids, mask, positions, languages[:, None])])
+        return packing.pad(states)[0]
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        src_lang_ids: Tensor | None = None,
+        tgt_lang_ids: Tensor | None = None,
+        decoder_input_ids: Tensor | None = None,
+        labels: Tensor | None = None,
+        encoder_outputs: Any = None,
+        source_mask: Tensor | None = None,
+        allowed: Tensor | None = None,
+        agreement: Agreement = "probabilities",
+        cache: Any = None,
+        past_key_values: Any = None,
+        use_cache: bool | None = None,
+        blocks: Sequence[Block] | None = None,
+        **_: Any,
+    ) -> Any:
+        """Logits for `decoder_input_ids` or `labels`, and with `labels` their mean cross-entropy.
+
+        `generate` passes `encoder_outputs` [rows, sources, length, width] with their `source_mask`,
+        and the `allowed` tokens [rows, vocabulary]. The logits of several sources are their agreement.
+        The trainers pass `blocks` alone, and get `block_losses`.
+        """
+        if blocks is not None:
+            return self.block_losses(blocks)
+        if decoder_input_ids is None and labels is not None:
+            decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
+        if decoder_input_ids is None or tgt_lang_ids is None:
+            raise UserError("Tokenize with text_target= and tgt_lang= to score a pair, or call generate.")
+        if source_mask is None and input_ids is not None:
+            source_mask = self.real_tokens(input_ids, attention_mask)
+        if encoder_outputs is not None:
+            states = encoder_outputs[0]
+        elif input_ids is not None and src_lang_ids is not None and source_mask is not None:
+            states = self.encode(input_ids, source_mask, src_lang_ids)
+        else:
+            raise UserError("The model needs input_ids and src_lang_ids. The tokenizer returns both.")
+        if source_mask is None:
+            source_mask = self.real_tokens(states.new_full(states.shape[:-1], -1), attention_mask)
+        cache = past_key_values if cache is None else cache
+        if cache is None and use_cache:
+            cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        logits = self._decode(decoder_input_ids, tgt_lang_ids, states, source_mask, cache)
+        if allowed is not None:
+            logits = logits.masked_fill(~allowed[:, None, None], -math.inf)
+        logits = logits[:, :, 0] if logits.shape[2] == 1 else agree(logits.float().log_softmax(-1), agreement)
+        loss = None if labels is None else F.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
+        return Seq2SeqLMOutput(loss=loss, logits=logits, encoder_last_hidden_state=states, **{CACHE: cache})
+
+    def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
+        shifted = F.pad(labels[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
+        return shifted.masked_fill(shifted == IGNORED, self.config.pad_token_id)
+
+    def _decode(self, ids: Tensor, languages: Tensor, states: Tensor, mask: Tensor, cache: Any) -> Tensor:
+        """Logits [rows, length, sources, vocabulary]."""
+        rows, length = ids.shape
+        states, mask = states.flatten(0, -3), mask.flatten(0, -2)
+        sources = len(states) // rows
+        positions = torch.arange(length, device=ids.device) + (0 if cache is None else cache.get_seq_length())
+        context = PaddedContext(states, mask, positions, self.config.attention_dropout * self.training, cache)
+        embedded = self.embeddings(ids.repeat_interleave(sources, 0))
+        hidden = self.decoder(embedded, positions, languages.repeat_interleave(sources)[:, None], context)
+        logits = F.linear(hidden, self.embeddings.weight, self.output_bias)
+        return logits.unflatten(0, (rows, sources)).transpose(1, 2)
+
+    def block_losses(self, blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:
+        """The scaled total to train on, and each block's weighted sum of token losses."""
+        translated = [index for index, block in enumerate(blocks) if block.target is not None]
+        masked = [index for index, block in enumerate(blocks) if block.target is None]
+        states = [self._predicting_states([blocks[i] for i in kind]) for kind in (translated, masked) if kind]
+        labels, weights, owners = [], [], []
+        for index in translated + masked:
+            block = blocks[index]
+            predicted = block.labels != IGNORED
+            labels.append(block.labels[predicted])
+            weights.append(block.weights[:, None].expand_as(predicted)[predicted])
+            owners.append(torch.full_like(labels[-1], index))
+        weight, owner = torch.cat(weights), torch.cat(owners)
+        scale, smoothing = weight.new_tensor([[block.scale, block.smoothing] for block in blocks])[owner].T
+        total, losses = projected_cross_entropy(
+            torch.cat(states),
+            self.embeddings.weight,
+            self.output_bias,
+            torch.cat(labels),
+            smoothing,
+            weight * scale,
+        )
+        return total, weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
+
+    def _predicting_states(self, blocks: Sequence[Block]) -> Tensor:
+        states, packing = self.run_packed([block.source for block in blocks])
+        if targets := [block.target for block in blocks if block.target is not None]:
+            states, packing = self.run_packed(targets, (states, packing))
+        predicted = packing.pack([block.labels for block in blocks]) != IGNORED
+        return states if predicted.all() else states[predicted]
