@@ -1,0 +1,108 @@
+"""Prepared data, memory-mapped."""
+
+import functools
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from datasets import Dataset
+from transformers import AutoTokenizer
+
+from hf_runmt.batches import Vocabulary
+from hf_runmt.data.vocabulary import describe_vocabulary
+from hf_runmt.model.errors import UserError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+
+
+class Corpus:
+    """Aligned rows of token ids in one or more languages.
+
+    Attributes:
+        dataset: A column of ids for each language.
+        order: Row numbers, sorted by the length of the row's longest side.
+        rows_by_length: How many rows have each length.
+        dropped: How many lines were left out, by reason.
+    """
+
+    def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
+        self.languages: list[str] = entry["languages"]
+        self.dropped: dict[str, int] = entry["dropped"]
+        self.rows_by_length = np.array(entry["rows_by_length"])
+        self.dataset = Dataset.from_file(str(folder / f"{entry['name']}.arrow"))
+        self.order = np.load(folder / f"{entry['name']}.order.npy", mmap_mode="r")
+        # NumPy views of the mapped chunks are several times quicker than indexing the dataset.
+        chunks = {language: self.dataset.data.column(language).chunks for language in self.languages}
+        self._starts = np.cumsum([0, *map(len, chunks[self.languages[0]])])
+        self._views = {
+            language: [(chunk.offsets.to_numpy(), chunk.values.to_numpy()) for chunk in column]
+            for language, column in chunks.items()
+        }
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def read(self, language: str, rows: np.ndarray) -> list[np.ndarray]:
+        chunks = np.searchsorted(self._starts, rows, side="right") - 1
+        views = self._views[language]
+        sentences = []
+        for chunk, row in zip(chunks.tolist(), (rows - self._starts[chunks]).tolist(), strict=True):
+            offsets, values = views[chunk]
+            sentences.append(values[offsets[row] : offsets[row + 1]])
+        return sentences
+
+
+class Corpora:
+    """Everything that `prepare` wrote to a folder.
+
+    Attributes:
+        valid: The user's aligned validation text.
+        held_out: Text set aside from each corpus whose languages `valid` does not cover.
+        token_counts: [languages, vocabulary].
+    """
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        manifest = json.loads((self.folder / MANIFEST).read_text("utf-8"))
+        if manifest["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was prepared by a newer hf_runmt. Upgrade to open it.")
+        self.languages: list[str] = manifest["languages"]
+        self.valid: list[dict[str, list[str]]] = manifest["valid"]
+        self.held_out: list[dict[str, list[str]]] = manifest["held_out"]
+        self.corpora = [Corpus(self.folder, entry) for entry in manifest["corpora"]]
+        self.token_counts = np.load(self.folder / "token_counts.npy")
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        return AutoTokenizer.from_pretrained(self.folder / "tokenizer", trust_remote_code=False)
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return describe_vocabulary(self.tokenizer)
+
+    def covering(self, languages: Sequence[str]) -> list[Corpus]:
+        """The corpora that have all of `languages` aligned."""
+        found = [corpus for corpus in self.corpora if set(languages) <= set(corpus.languages)]
+        if not found:
+            kind = "parallel text" if len(languages) > 1 else "text"
+            raise UserError(f"There is no {kind} in {'-'.join(languages)}.")
+        return found
+
+    def sample(self, language: str, tokens: int) -> list[np.ndarray]:
+        """Evenly spaced sentences of `language` with about `tokens` in all, or every one."""
+        share = min(1.0, tokens / self.token_counts[self.languages.index(language)].sum())
+        sentences = []
+        for corpus in self.covering([language]):
+            rows = np.linspace(0, len(corpus), max(1, int(len(corpus) * share)), endpoint=False)
+            sentences += corpus.read(language, rows.astype(np.int64))
+        return sentences
+
+    def length_quantile(self, share: float) -> int:
+        """A length in tokens that `share` of the rows do not exceed."""
+        counts = np.zeros(max(len(corpus.rows_by_length) for corpus in self.corpora))
+        for corpus in self.corpora:
+            counts[: len(corpus.rows_by_length)] += corpus.rows_by_length
+        return int(np.searchsorted(counts.cumsum(), share * counts.sum()))

@@ -1,0 +1,188 @@
+"""Cleans and encodes the training text, once, into Arrow."""
+
+import collections
+import hashlib
+import itertools
+import json
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import regex
+from datasets.arrow_writer import ArrowWriter
+
+from hf_runmt.data.corpora import FORMAT_VERSION, MANIFEST, Corpora
+from hf_runmt.data.reading import describe, zip_lines
+from hf_runmt.data.settings import DataSettings, Files
+from hf_runmt.data.survey import MAX_LINE_CHARACTERS, CorpusSurvey, Survey, content_digests, survey
+from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
+from hf_runmt.model.errors import UserError
+from hf_runmt.model.normalization import normalize
+
+CHUNK_ROWS = 20_000
+HELD_OUT_ROWS = 200  # from each corpus, and at most one row in 20
+_NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
+
+Aligned = dict[str, list[str]]
+
+
+def fingerprint(data: DataSettings) -> dict[str, Any]:
+    """Everything that the prepared data depends on."""
+    return {
+        key: content_digests(value) if isinstance(value, list) else value for key, value in vars(data).items()
+    }
+
+
+def prepare(
+    data: DataSettings, folder: str | Path, tokenizer: Any = None, surveyed: Survey | None = None
+) -> Corpora:
+    """Encode `data` into `folder`, or reopen what is there if it came from the same text and settings.
+
+    A vocabulary is learned unless `tokenizer` is given. Validation and test sentences are left out.
+    """
+    folder = Path(folder)
+    identity = {"data": fingerprint(data), "tokenizer": tokenizer and _tokenizer_digest(tokenizer)}
+    if (folder / MANIFEST).exists():
+        if json.loads((folder / MANIFEST).read_text("utf-8"))["identity"] == identity:
+            return Corpora(folder)
+        raise UserError(f"{folder} was prepared from other text or settings. Choose another folder.")
+    if folder.exists() and any(folder.iterdir()):
+        raise UserError(f"{folder} is not empty. Choose another folder for the prepared data.")
+    draft = folder.with_name(folder.name + ".incomplete")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    try:
+        manifest = _write(data, surveyed or survey(data), tokenizer, draft)
+        manifest = {"format_version": FORMAT_VERSION, "identity": identity, **manifest}
+        (draft / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), "utf-8")
+        draft.replace(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return Corpora(folder)
+
+
+def _tokenizer_digest(tokenizer: Any) -> str:
+    return hashlib.sha256(json.dumps(sorted(tokenizer.get_vocab().items())).encode()).hexdigest()
+
+
+def _write(data: DataSettings, surveyed: Survey, tokenizer: Any, folder: Path) -> dict[str, Any]:
+    given = _Reserved([*surveyed.valid, *surveyed.test])
+    validated = {language for aligned in surveyed.valid for language in aligned}
+    held_out = [
+        aligned
+        for corpus in surveyed.corpora
+        if not validated.issuperset(corpus.files) and (aligned := _hold_out(corpus, given))
+    ]
+    reserved = _Reserved([*surveyed.valid, *surveyed.test, *held_out])
+    tokenizer = tokenizer or _learn_vocabulary(data, surveyed, reserved)
+    tokenizer.save_pretrained(folder / "tokenizer")
+    counts = {language: np.zeros(len(tokenizer), np.int64) for language in data.languages}
+    corpora = [
+        _write_corpus(files, data, tokenizer, reserved, counts, folder / f"corpus-{number}")
+        for number, files in enumerate(data.training)
+    ]
+    np.save(folder / "token_counts.npy", np.stack(list(counts.values())))
+    return {"languages": data.languages, "corpora": corpora, "valid": surveyed.valid, "held_out": held_out}
+
+
+class _Reserved:
+    """Sentences that training must not see, matched without case, spaces or punctuation."""
+
+    def __init__(self, sets: Iterable[Aligned]) -> None:
+        self._keys: dict[str, set[str]] = collections.defaultdict(set)
+        for aligned in sets:
+            for language, lines in aligned.items():
+                self._keys[language].update(self._key(normalize(line, language)) for line in lines)
+
+    @staticmethod
+    def _key(line: str) -> str:
+        return _NOT_WORD.sub("", line.casefold()) or line
+
+    def touches(self, row: Mapping[str, str]) -> bool:
+        return any(self._key(line) in self._keys[name] for name, line in row.items() if self._keys[name])
+
+
+def _clean(
+    rows: Iterable[tuple[str, ...]], files: Files, reserved: _Reserved, dropped: collections.Counter[str]
+) -> Iterator[dict[str, str]]:
+    for raw in rows:
+        if max(map(len, raw)) > MAX_LINE_CHARACTERS:
+            dropped["too long"] += 1
+            continue
+        row = {language: normalize(line, language) for language, line in zip(files, raw, strict=True)}
+        if not all(row.values()):
+            dropped["blank"] += 1
+        elif reserved.touches(row):
+            dropped["reserved for validation or test"] += 1
+        else:
+            yield row
+
+
+def _hold_out(corpus: CorpusSurvey, reserved: _Reserved) -> Aligned:
+    clean = _clean(corpus.sample, corpus.files, reserved, collections.Counter())
+    rows = list(itertools.islice(clean, min(HELD_OUT_ROWS, len(corpus.sample) // 20)))
+    return {language: [row[language] for row in rows] for language in corpus.files} if rows else {}
+
+
+def _nothing_left(files: Files, dropped: Mapping[str, int]) -> UserError:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+    return UserError(f"Nothing to learn from in {describe(files)}: every line was dropped ({reasons}).")
+
+
+def _learn_vocabulary(data: DataSettings, surveyed: Survey, reserved: _Reserved) -> Any:
+    samples: Aligned = {language: [] for language in data.languages}
+    for corpus in surveyed.corpora:
+        dropped: collections.Counter[str] = collections.Counter()
+        rows = list(_clean(corpus.sample, corpus.files, reserved, dropped))
+        if not rows:
+            raise _nothing_left(corpus.files, dropped)
+        for language in corpus.files:
+            samples[language] += [row[language] for row in rows]
+    size = data.vocab_size or default_vocab_size(surveyed.words.total(), len(samples))
+    return train_tokenizer(samples, surveyed.words, size, data.upsampling)
+
+
+def _write_corpus(
+    files: Files,
+    data: DataSettings,
+    tokenizer: Any,
+    reserved: _Reserved,
+    counts: dict[str, np.ndarray],
+    stem: Path,
+) -> dict[str, Any]:
+    """Write a column of ids for each language, and the rows' order by length."""
+    dropped: collections.Counter[str] = collections.Counter()
+    rows = _clean(zip_lines(list(files.values()), data.encoding), files, reserved, dropped)
+    id_type = pa.list_(pa.uint16() if len(tokenizer) <= 2**16 else pa.int32())
+    lengths = [np.zeros(0, np.int32)]
+    schema = pa.schema(dict.fromkeys(files, id_type))
+    with ArrowWriter(path=str(stem.with_suffix(".arrow")), schema=schema) as writer:
+        while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
+            columns = {
+                language: pa.array(
+                    encode_lines(tokenizer, [row[language] for row in chunk], language), id_type
+                )
+                for language in files
+            }
+            longest = np.max([column.value_lengths().to_numpy() for column in columns.values()], axis=0)
+            fits = longest <= data.max_length
+            dropped.update(["too long"] * int((~fits).sum()))
+            columns = {language: column.filter(fits) for language, column in columns.items()}
+            for language, column in columns.items():
+                counts[language] += np.bincount(column.flatten().to_numpy(), minlength=len(tokenizer))
+            writer.write_table(pa.table(columns))
+            lengths.append(longest[fits])
+        writer.finalize()
+    length = np.concatenate(lengths)
+    if not len(length):
+        raise _nothing_left(files, dropped)
+    np.save(stem.with_suffix(".order.npy"), np.argsort(length, kind="stable").astype(np.uint32))
+    return {
+        "name": stem.name,
+        "languages": list(files),
+        "rows_by_length": np.bincount(length).tolist(),
+        "dropped": dict(dropped),
+    }

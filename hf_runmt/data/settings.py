@@ -1,0 +1,84 @@
+"""Which files to learn from, and how to encode them."""
+
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hf_runmt.model.errors import UserError
+from hf_runmt.model.languages import canonical_language
+
+Files = dict[str, Path]  # line-aligned files, by language
+MAX_LANGUAGES = 256
+
+
+def canonical_files(files: Files) -> Files:
+    named = {canonical_language(language): Path(path) for language, path in files.items()}
+    if len(named) < len(files):
+        raise UserError(f"{', '.join(files)}: one language is named twice. Aligned files need one each.")
+    return named
+
+
+@dataclass
+class DataSettings:
+    """The `data` section of a recipe.
+
+    Attributes:
+        parallel: Groups of aligned files, each in two or more languages.
+        mono: Plain text, as `{language: file}`. The sides of the parallel text are used as such too.
+        valid: Aligned files for choosing the checkpoint. Without any, a little training text is held out.
+        test: Aligned files that are scored once, at the end.
+        encoding: Of every file.
+        vocab_size: The most tokens in the joint vocabulary. By default it follows the amount of text.
+        upsampling: A language's share in learning the vocabulary follows its size to this power.
+        max_length: Training drops sentences with more tokens.
+    """
+
+    parallel: list[Files] = field(default_factory=list)
+    mono: list[Files] = field(default_factory=list)
+    valid: list[Files] = field(default_factory=list)
+    test: list[Files] = field(default_factory=list)
+    encoding: str = "utf-8"
+    vocab_size: int | None = None
+    upsampling: float = 0.5
+    max_length: int = 127
+
+    def __post_init__(self) -> None:
+        self.parallel = [canonical_files(files) for files in self.parallel]
+        self.mono = [canonical_files({name: path}) for files in self.mono for name, path in files.items()]
+        self.valid = [canonical_files(files) for files in self.valid]
+        self.test = [canonical_files(files) for files in self.test]
+        for kind in ("parallel", "valid", "test"):
+            if any(len(files) < 2 for files in getattr(self, kind)):
+                raise UserError(f"--{kind} needs aligned files in two or more languages, as en=FILE fr=FILE.")
+        if not 2 <= len(self.languages) <= MAX_LANGUAGES:
+            raise UserError(
+                f"Training needs text in 2 to {MAX_LANGUAGES} languages, and has {len(self.languages)}. "
+                "Name files with --parallel en=FILE fr=FILE and --mono es=FILE."
+            )
+        for language in itertools.chain(*self.valid, *self.test):
+            if language not in self.languages:
+                raise UserError(
+                    f"There is validation or test text in {language!r}, but training text only in "
+                    f"{', '.join(self.languages)}."
+                )
+        if self.vocab_size is not None and self.vocab_size < 300:
+            raise UserError(f"vocab_size must be at least 300, not {self.vocab_size}: 256 tokens are bytes.")
+        if not 0 <= self.upsampling <= 1 or self.max_length < 1:
+            raise UserError("upsampling must be from 0 to 1, and max_length at least 1.")
+
+    @property
+    def training(self) -> list[Files]:
+        return self.parallel + self.mono
+
+    @property
+    def languages(self) -> list[str]:
+        return list(dict.fromkeys(itertools.chain(*self.training)))
+
+    @property
+    def paired(self) -> list[tuple[str, str]]:
+        """The language pairs that have parallel text, each in one order."""
+        return [
+            (first, second)
+            for first, second in itertools.combinations(self.languages, 2)
+            if any(first in files and second in files for files in self.parallel)
+        ]

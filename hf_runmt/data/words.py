@@ -1,0 +1,48 @@
+"""A bounded sample of one language's text, as whole words."""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hf_runmt.data.corpora import Corpora
+
+MAX_TOKENS = 1_000_000
+MAX_WORDS = 6000
+
+Word = tuple[int, ...]
+
+
+def split_words(ids: Sequence[int], continues_word: Sequence[bool]) -> Iterator[Word]:
+    start = 0
+    for at in range(1, len(ids) + 1):
+        if at == len(ids) or not continues_word[ids[at]]:
+            yield tuple(ids[start:at])
+            start = at
+
+
+class WordText:
+    """Attributes:
+    words: The commonest words, commonest first.
+    spellings: Their text.
+    counts: How often each occurs.
+    stream: The text as indices into `words`, with `edge` around sentences and `edge + 1` for other words.
+    """
+
+    def __init__(self, corpora: Corpora, language: str) -> None:
+        continues = corpora.vocabulary.continues_word.tolist()
+        sentences = [
+            list(split_words(ids.tolist(), continues)) for ids in corpora.sample(language, MAX_TOKENS)
+        ]
+        common = collections.Counter(itertools.chain(*sentences)).most_common(MAX_WORDS)
+        self.words = [word for word, _ in common]
+        self.counts = np.array([count for _, count in common], np.float32)
+        self.spellings: list[str] = corpora.tokenizer.batch_decode([list(word) for word in self.words])
+        self.edge = len(self.words)
+        index = {word: number for number, word in enumerate(self.words)}
+        stream = [self.edge]
+        for sentence in sentences:
+            stream += [index.get(word, self.edge + 1) for word in sentence]
+            stream.append(self.edge)
+        self.stream = np.array(stream)
