@@ -1,0 +1,24 @@
+"""What differs between model families, behind one interface."""
+
+from typing import Any
+
+from hf_runmt.backbones.base import Backbone
+from hf_runmt.backbones.mbart import MBartBackbone
+from hf_runmt.backbones.native import NativeBackbone
+from hf_runmt.model.errors import UserError
+
+__all__ = ["BACKBONES", "Backbone", "backbone_class", "backbone_for"]
+
+BACKBONES: dict[str, type[Backbone]] = {"runmt": NativeBackbone, "mbart": MBartBackbone}
+
+
+def backbone_class(model_type: str) -> type[Backbone]:
+    if model_type not in BACKBONES:
+        raise UserError(
+            f"Models of type {model_type!r} are not supported. These are: {', '.join(BACKBONES)}."
+        )
+    return BACKBONES[model_type]
+
+
+def backbone_for(model: Any, tokenizer: Any) -> Backbone:
+    return backbone_class(model.config.model_type)(model, tokenizer)

@@ -1,0 +1,100 @@
+"""A new model for prepared data, and a saved one from its folder."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedConfig
+
+from hf_runmt.auto import RunmtConfig, RunmtForConditionalGeneration
+from hf_runmt.backbones import backbone_class
+from hf_runmt.backbones.lexicon_start import start_from_lexicon
+from hf_runmt.data.corpora import Corpora
+from hf_runmt.data.lexicon import Lexicon
+from hf_runmt.data.vocabulary import name_tokens
+from hf_runmt.model.errors import UserError
+
+# In a very large corpus nearly every token turns up by accident. Rarer ones than this do not count.
+MIN_TOKEN_SHARE = 5e-7
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    """The `model` section of a recipe. `RunmtConfig` explains the fields."""
+
+    d_model: int = 256
+    ffn_dim: int = 1024
+    encoder_layers: int = 3
+    decoder_layers: int = 3
+    num_attention_heads: int = 4
+    activation_function: Literal["gelu", "relu"] = "gelu"
+    pre_norm: bool = True
+    dropout: float = 0.1
+    attention_dropout: float = 0.0
+    max_position_embeddings: int = 256
+    use_vocabulary_mask: bool = True
+    num_beams: int = 4
+    length_penalty: float = 1.0
+
+    def __post_init__(self) -> None:
+        sizes = self.d_model, self.ffn_dim, self.encoder_layers, self.decoder_layers, self.num_attention_heads
+        if min(*sizes, self.num_beams) < 1:
+            raise UserError("The model's sizes and num_beams must be at least 1.")
+        if self.d_model % self.num_attention_heads or self.d_model % 2:
+            raise UserError(
+                f"d_model must be even and a multiple of num_attention_heads, not {self.d_model}."
+            )
+        if not (0 <= self.dropout < 1 and 0 <= self.attention_dropout < 1):
+            raise UserError("Dropout must be at least 0 and below 1.")
+
+
+def new_model(
+    corpora: Corpora, settings: ModelSettings | None = None, lexicon: Lexicon | None = None
+) -> RunmtForConditionalGeneration:
+    """Random weights, with the languages, vocabulary and vocabulary mask of `corpora`.
+
+    With a `lexicon`, the weights start nearer to translating word by word.
+    """
+    shape = asdict(settings or ModelSettings())
+    search = {key: shape.pop(key) for key in ("num_beams", "length_penalty")}
+    config = RunmtConfig(
+        vocab_size=len(corpora.tokenizer),
+        languages=corpora.languages,
+        trained_length=corpora.length_quantile(0.99),
+        **shape,
+    )
+    model = RunmtForConditionalGeneration(config)
+    model.generation_config.update(min_new_tokens=1, **search)
+    counts = torch.from_numpy(corpora.token_counts)
+    model.language_tokens.copy_(counts > counts.sum(1, keepdim=True) * MIN_TOKEN_SHARE)
+    model.continues_word.copy_(corpora.vocabulary.continues_word)
+    model.marks_name.copy_(name_tokens(corpora.tokenizer))
+    if lexicon is not None:
+        start_from_lexicon(model, lexicon)
+    return model
+
+
+def load_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
+    """A model and its tokenizer. No downloaded code is run, and no weight is left random."""
+    folder = Path(name)
+    if folder.is_dir() and not (folder / "config.json").exists():
+        raise UserError(
+            f"{name} holds no finished model. If its training was stopped, run that command again."
+        )
+    try:
+        backbone_class(PreTrainedConfig.get_config_dict(name, **options)[0].get("model_type"))
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
+        model, report = AutoModelForSeq2SeqLM.from_pretrained(
+            name, trust_remote_code=False, use_safetensors=True, output_loading_info=True, **options
+        )
+    except (OSError, SafetensorError, json.JSONDecodeError) as error:
+        reason = (
+            str(error).splitlines()[0] if folder.is_dir() else "no such folder, and no such model on the Hub"
+        )
+        raise UserError(f"Cannot load {name}: {reason}") from None
+    if report["missing_keys"]:
+        raise UserError(f"Cannot load {name}: it lacks weights such as {min(report['missing_keys'])}.")
+    return model, tokenizer

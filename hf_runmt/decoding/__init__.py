@@ -1,0 +1,11 @@
+"""What answers translation requests: the model, through the engine, or a lexicon."""
+
+from collections.abc import Callable, Sequence
+
+from hf_runmt.batches import Hypotheses, Request
+from hf_runmt.decoding.engine import Engine
+from hf_runmt.decoding.word_by_word import WordByWord
+
+__all__ = ["Engine", "Responder", "WordByWord"]
+
+Responder = Callable[[Sequence[Request]], list[Hypotheses]]

@@ -1,0 +1,157 @@
+"""Answers any number of requests with as few decodes as memory allows."""
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hf_runmt.backbones.base import Backbone, Sources
+from hf_runmt.batches import Hypotheses, Request, Search, Sentences
+from hf_runmt.decoding.groups import Groups
+from hf_runmt.decoding.search import Paths, beam_search, single_search
+from hf_runmt.model.constraints import length_limits
+
+# For one decode: (rows, rows x steps), counting every source and beam as a row.
+CPU_BUDGET = 512, 32_768
+GPU_BUDGET = 4096, 131_072
+
+
+class Engine:
+    """Translates with a model.
+
+    Requests with the same beam settings share a decode, whatever their languages, length limits, number
+    of sources, and whether they sample.
+
+    Args:
+        use_vocabulary_mask: Overrides the model's saved setting.
+    """
+
+    def __init__(self, backbone: Backbone, use_vocabulary_mask: bool | None = None) -> None:
+        self.backbone, self.use_vocabulary_mask = backbone, use_vocabulary_mask
+
+    def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
+        pools = collections.defaultdict(list)
+        for request in requests:
+            search = request.search
+            pools[search.num_beams, search.num_beams > 1 and search.length_penalty, search.agreement].append(
+                request
+            )
+        replies: dict[Request, Hypotheses] = {}
+        with _evaluating(self.backbone.model):
+            for pool in pools.values():
+                replies.update(zip(pool, self._answer(pool), strict=True))
+        return [replies[request] for request in requests]
+
+    def _answer(self, pool: Sequence[Request]) -> Iterator[Hypotheses]:
+        counts = torch.tensor([len(request) for request in pool])
+        sizes = torch.tensor([len(request.sources) for request in pool]).repeat_interleave(counts)
+        temperatures = torch.tensor([r.search.temperature * float(r.search.sample) for r in pool])
+        limits = torch.cat([self._limits(request) for request in pool])
+        paths = self._decode(
+            self._sources(pool), sizes, limits, temperatures.repeat_interleave(counts), pool[0].search
+        )
+        for request, groups in zip(pool, torch.arange(len(sizes)).split(counts.tolist()), strict=True):
+            yield self._reply(request, paths[groups], limits[groups])
+
+    def _limits(self, request: Request) -> Tensor:
+        longest = torch.stack([source.lengths for source in request.sources]).amax(0)
+        search = request.search
+        return length_limits(longest, search.length_ratio, search.length_slack, self.backbone.positions)
+
+    def _sources(self, pool: Sequence[Request]) -> Sources:
+        """Every source sentence, with those of one group next to each other."""
+        width = max(source.ids.shape[1] for request in pool for source in request.sources)
+        pad, index = self.backbone.vocabulary.pad_id, self.backbone.language_index
+        ids, lengths, languages, targets = [], [], [], []
+        for request in pool:
+            sides = request.sources
+            padded = [F.pad(side.ids, (0, width - side.ids.shape[1]), value=pad) for side in sides]
+            ids.append(torch.stack(padded, 1).flatten(0, 1))
+            lengths.append(torch.stack([side.lengths for side in sides], 1).flatten())
+            languages.append(torch.tensor([index(side.language) for side in sides]).repeat(len(request)))
+            targets.append(torch.full_like(languages[-1], index(request.into)))
+        return Sources(*map(torch.cat, (ids, lengths, languages, targets)))
+
+    def _decode(
+        self, sources: Sources, sizes: Tensor, limits: Tensor, temperatures: Tensor, search: Search
+    ) -> Paths:
+        """Paths on the CPU, with token ids for columns."""
+        device, beams = self.backbone.model.device, search.num_beams
+        steps, most_sources = max(limits.tolist(), default=0) + 1, max(sizes.tolist(), default=1)
+        results = Paths.empty(len(sizes), beams, steps, most_sources, torch.device("cpu"))
+        firsts = sizes.cumsum(0) - sizes
+        for chunk in _chunks(sizes * beams, limits, CPU_BUDGET if device.type == "cpu" else GPU_BUDGET):
+            size = sizes[chunk]
+            rows = (firsts[chunk] - size.cumsum(0) + size).repeat_interleave(size) + torch.arange(
+                int(size.sum())
+            )
+            groups = Groups(
+                self.backbone,
+                sources.take(rows, device),
+                size.to(device),
+                limits[chunk].to(device),
+                beams,
+                search.agreement,
+                self.use_vocabulary_mask,
+            )
+            if beams > 1:
+                paths = beam_search(groups, search.length_penalty)
+            else:
+                paths = single_search(groups, temperatures[chunk].to(device))
+            paths.columns = F.pad(groups.columns[paths.columns], (0, steps - groups.steps))
+            paths.source_scores = F.pad(paths.source_scores, (0, most_sources - groups.most_sources))
+            results[chunk] = paths
+        return results
+
+    def _reply(self, request: Request, paths: Paths, limits: Tensor) -> Hypotheses:
+        n_best = request.search.n_best
+        columns, lengths, scores, by_source = (
+            part[:, :n_best].flatten(0, 1) for part in vars(paths).values()
+        )
+        rows = torch.arange(len(request)).repeat_interleave(n_best)
+        text = Sentences(columns, lengths, request.into, self.backbone.vocabulary).with_ids(columns)
+        # Repetition is right where the source has it too, as in "1000000".
+        looping = loops(text) & ~torch.stack([loops(source) for source in request.sources]).any(0)[rows]
+        usable = (lengths > 0) & (lengths < limits[rows]) & scores.isfinite() & ~looping
+        by_source = by_source[:, : len(request.sources)]
+        return Hypotheses(text.ids, lengths, request.into, text.vocabulary, rows, scores, by_source, usable)
+
+
+def loops(sentences: Sentences) -> Tensor:
+    """Which sentences repeat a token four times running, or a phrase of up to six tokens three times."""
+    found = torch.zeros(len(sentences), dtype=torch.bool)
+    for period in range(1, 7):
+        run = max(3, 2 * period)
+        repeats = (sentences.ids[:, period:] == sentences.ids[:, :-period]) & sentences.mask[:, period:]
+        if repeats.shape[1] >= run:
+            found |= repeats.unfold(1, run, 1).all(-1).any(-1)
+    return found
+
+
+def _chunks(rows: Tensor, limits: Tensor, budget: tuple[int, int]) -> Iterator[Tensor]:
+    """Groups of like length that fit the budget together, ordered by their number of rows."""
+    order = limits.argsort(descending=True, stable=True)
+    ends = rows[order].cumsum(0)
+    start = 0
+    while start < len(order):
+        room = min(budget[0], budget[1] // (int(limits[order[start]]) + 1))
+        used = int(ends[start - 1]) if start else 0
+        stop = max(start + 1, int(torch.searchsorted(ends, used + room, right=True)))
+        chunk = order[start:stop]
+        yield chunk[rows[chunk].argsort(stable=True)]
+        start = stop
+
+
+@contextlib.contextmanager
+def _evaluating(model: Any) -> Iterator[None]:
+    training = model.training
+    model.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        model.train(training)

@@ -1,0 +1,53 @@
+"""Answers requests from a lexicon, before the model can."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from hf_runmt.batches import Hypotheses, Request, Sentences
+from hf_runmt.data.lexicon import Lexicon
+from hf_runmt.data.noise import Noise
+
+
+class WordByWord:
+    """Translates each word on its own, and copies the words that the lexicon lacks.
+
+    Of several sources, each row uses the one that the lexicon is surest of.
+
+    Args:
+        max_length: Output is cut to this many tokens.
+        noise: For training. Words are then drawn from among their likely translations, and noised, so
+            that the model cannot simply learn the lexicon and its word order.
+    """
+
+    def __init__(self, lexicon: Lexicon, max_length: int, noise: Noise | None = None) -> None:
+        self.lexicon, self.max_length, self.noise = lexicon, max_length, noise
+
+    def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
+        return [self._answer(request) for request in requests]
+
+    def _answer(self, request: Request) -> Hypotheses:
+        rows = torch.arange(len(request)).repeat_interleave(request.search.n_best)
+        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.noise else None
+        outputs, confidences = zip(
+            *(self.lexicon.translate(source.take(rows), request.into, rng) for source in request.sources),
+            strict=True,
+        )
+        source_scores = torch.tensor(np.stack(confidences, 1), dtype=torch.float32)
+        lengths = torch.stack([source.lengths[rows] for source in request.sources], 1)
+        surest = (source_scores / lengths.clamp(min=1)).argmax(1)
+        chosen = [outputs[side][row][: self.max_length] for row, side in enumerate(surest.tolist())]
+        text = Sentences.of(chosen, request.into, request.sources[0].vocabulary)
+        text = self.noise(text) if self.noise else text
+        scores = source_scores.gather(1, surest[:, None]).squeeze(1)
+        return Hypotheses(
+            text.ids,
+            text.lengths,
+            text.language,
+            text.vocabulary,
+            rows,
+            scores,
+            source_scores,
+            text.lengths > 0,
+        )

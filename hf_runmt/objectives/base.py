@@ -1,0 +1,111 @@
+"""What every objective has."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from hf_runmt.batches import Batch, Request, Search
+from hf_runmt.model.errors import UserError
+from hf_runmt.model.languages import canonical_language
+
+# Yields a request, or a list of them, and is sent the reply, or the list of replies.
+Asking = Generator[Request | list[Request], Any, Sequence[Batch]]
+
+OBJECTIVES: dict[str, type["Objective"]] = {}  # by the name that recipes use
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """A frozen dataclass whose positional fields are languages, and whose other fields are settings.
+
+    A subclass gives `name`, `reads` and `pairs`. It never sees the model, the device or the trainer.
+
+    Attributes:
+        weight: A number, or `{round: weight}` with straight lines between the points.
+        batch_tokens: The most padded tokens on each side of a batch.
+        batch_size: The most sentences in a batch.
+    """
+
+    weight: float | dict[int, float] = 1.0
+    batch_tokens: int = 2000
+    batch_size: int | None = None
+
+    name: ClassVar[str]
+    citation: ClassVar[str] = ""
+    makes: ClassVar[str] = "pairs"  # or "fragments" or "masked", which not every model family trains on
+    translates: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OBJECTIVES[cls.name] = cls
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            if not field.kw_only:
+                value = getattr(self, field.name)
+                code = (
+                    canonical_language(value)
+                    if isinstance(value, str)
+                    else tuple(map(canonical_language, value))
+                )
+                object.__setattr__(self, field.name, code)
+        if len(set(self.languages)) < len(self.languages):
+            raise UserError(f"{self.label} names one language twice.")
+        weights = list(self.weight.values()) if isinstance(self.weight, dict) else [self.weight]
+        if not weights or not all(0 <= weight < math.inf for weight in weights):
+            raise UserError(f"The weight of {self.label} must be 0 or more, not {self.weight}.")
+        if self.batch_tokens < 1 or (self.batch_size is not None and self.batch_size < 1):
+            raise UserError(f"batch_tokens and batch_size of {self.label} must be at least 1.")
+
+    @property
+    def languages(self) -> list[str]:
+        values = [getattr(self, field.name) for field in dataclasses.fields(self) if not field.kw_only]
+        return [code for value in values for code in ([value] if isinstance(value, str) else value)]
+
+    @property
+    def label(self) -> str:
+        """Its name in the logs."""
+        return f"{self.name}_{'-'.join(self.languages)}"
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """The languages of the aligned sentences that `pairs` is given."""
+        raise NotImplementedError
+
+    @property
+    def stream(self) -> str:
+        """Objectives with the same stream and batch limits are given the same sentences."""
+        return self.label
+
+    def weight_at(self, rounds: Any) -> Any:
+        """The weight at a round, or at each of an array of rounds."""
+        points = sorted(self.weight.items()) if isinstance(self.weight, dict) else [(0, self.weight)]
+        return np.interp(rounds, [at for at, _ in points], [weight for _, weight in points])
+
+    def pairs(self, *sentences: Any, **_: Any) -> Sequence[Batch] | Asking:
+        """The batches to train on: always the same number, so that processes stay in step."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generating(Objective):
+    """An objective that asks for translations.
+
+    Attributes:
+        search: How they are made.
+        drop_unusable: Give no weight to those that are empty, loop or run into their length limit.
+    """
+
+    batch_size: int | None = 32
+    search: Search = dataclasses.field(default_factory=Search)
+    drop_unusable: bool = True
+
+    @property
+    def hops(self) -> list[tuple[str, str]]:
+        """The directions that its requests may take, for which a lexicon start needs entries."""
+        return list(itertools.combinations(self.languages, 2))
