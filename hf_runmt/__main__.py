@@ -1,0 +1,3 @@
+from hf_runmt.cli import main
+
+raise SystemExit(main())

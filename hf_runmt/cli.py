@@ -1,0 +1,179 @@
+"""The command line. This file only parses, so `--help` never waits for torch."""
+
+import argparse
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hf_runmt.model.errors import UserError
+
+SETTINGS_HELP = """\
+Any other setting of a recipe is a flag too:
+  plan      --round_tokens, the batch size of a whole round
+  data      --vocab_size, --max_length, --upsampling
+  model     --d_model, --ffn_dim, --encoder_layers, --decoder_layers, --dropout, --pre_norm, ...
+  training  --max_steps, --seed, --learning_rate, --update, and the other
+            fields of Seq2SeqTrainingArguments
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See {self.prog} --help.")
+
+
+class _Files(argparse.Action):
+    """Collects each use of the flag as one group, `{language: file}`."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        groups: list[dict[str, Path]] = [{}]
+        for value in values:
+            language, _, path = value.partition("=")
+            if not language or not path:
+                parser.error(f"{option_string} takes LANG=FILE, such as en=news.en, not {value!r}")
+            if language in groups[-1]:
+                if self.dest != "mono":
+                    parser.error(f"{option_string} names {language} twice")
+                groups.append({})
+            groups[-1][language] = Path(path).expanduser()
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *groups])
+
+
+class _Setting(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        namespace.settings = {**namespace.settings, self.dest: values}
+
+
+def _add_files(parser: argparse.ArgumentParser, flag: str, text: str, required: bool = False) -> None:
+    parser.add_argument(
+        flag, action=_Files, nargs="+", default=[], metavar="LANG=FILE", help=text, required=required
+    )
+
+
+def _add_settings(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
+    """Accept whatever other flags were typed. The recipe, which knows the real ones, checks them later."""
+    parser.set_defaults(settings={})
+    for flag in dict.fromkeys(
+        word.partition("=")[0] for word in argv if word.startswith("--") and word[2:3].isalpha()
+    ):
+        with contextlib.suppress(argparse.ArgumentError):  # It is one of the parser's own.
+            parser.add_argument(flag, action=_Setting, nargs="?", const="true", help=argparse.SUPPRESS)
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "recipe", nargs="?", type=Path, help="a YAML recipe; without one, the run is planned for you"
+    )
+    _add_files(parser, "--parallel", "aligned files, one sentence a line; repeat for more corpora")
+    _add_files(parser, "--mono", "plain text, one sentence a line; repeat for more")
+    _add_files(parser, "--valid", "aligned files for choosing the checkpoint (optional)")
+    _add_files(parser, "--test", "aligned files to score at the end (optional)")
+    parser.add_argument(
+        "--output_dir",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="becomes the model; the same command resumes it",
+    )
+    parser.add_argument(
+        "--data_dir", type=Path, metavar="DIR", help="where a recipe's files are (default: beside it)"
+    )
+    parser.add_argument(
+        "--method", action=_Setting, help="unmt, runmt or supervised (default: chosen from the files)"
+    )
+    parser.add_argument("--encoding", action=_Setting, help="of the files (default: utf-8)")
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a run's folder, or another saved model")
+    parser.add_argument(
+        "--num_beams", type=int, metavar="N", help="1 is greedy (default: saved with the model)"
+    )
+    parser.add_argument(
+        "--no_vocabulary_mask", action="store_true", help="allow the tokens of every language"
+    )
+    parser.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8); output is UTF-8")
+    parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="hf-runmt", description="Train translators for languages with little or no parallel text."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, **options: Any) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=text, description=text[0].upper() + text[1:] + ".", **options)
+
+    quickstart = command(
+        "quickstart",
+        "learn Spanish from the built-in sample, which has no Spanish pairs",
+        epilog=SETTINGS_HELP,
+    )
+    quickstart.add_argument(
+        "--output_dir", type=Path, default=Path("runs/quickstart"), metavar="DIR", help="default: %(default)s"
+    )
+    _add_settings(quickstart, argv)
+    for name, text in (
+        ("train", "train a translator on text files"),
+        ("prepare", "plan a run and encode its text, without training"),
+    ):
+        run = command(name, text, epilog=SETTINGS_HELP)
+        _add_run_options(run)
+        _add_settings(run, argv)
+
+    translate = command("translate", "write one translated line for each line in")
+    _add_model_options(translate)
+    translate.add_argument("file", nargs="?", type=Path, help="default: standard input")
+    translate.add_argument("--from", dest="source", required=True, metavar="LANG")
+    translate.add_argument("--to", dest="target", required=True, metavar="LANG")
+    translate.add_argument("--via", metavar="LANG", help="translate through this language")
+    _add_files(translate, "--agree", "the same lines in other languages, to translate together with them")
+    translate.add_argument(
+        "--n_best", type=int, metavar="N", help="the N best translations of each line, as JSON Lines"
+    )
+    translate.add_argument(
+        "--scores", action="store_true", help="JSON Lines with each translation's log-probability"
+    )
+
+    evaluate = command("evaluate", "score a model in every direction that the test files allow")
+    _add_model_options(evaluate)
+    _add_files(evaluate, "--test", "aligned files; repeat for more sets", required=True)
+    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+    args, extra = parser.parse_known_args(argv)
+    if args.command == "translate" and args.file is None and extra and not extra[0].startswith("-"):
+        args.file = Path(extra.pop(0))  # argparse gives up on an optional FILE that follows a flag.
+    if extra:
+        commands.choices[args.command].error(f"Unknown argument {extra[0]!r}")
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    logger, handler = logging.getLogger("hf_runmt"), logging.StreamHandler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        args = parse(sys.argv[1:] if argv is None else argv)
+        from hf_runmt import commands
+
+        commands.run(args)
+    except BrokenPipeError:  # The reader, such as head, has all that it wants.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UserError, OSError) as error:
+        print(f"hf-runmt: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("\nhf-runmt: interrupted.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+    return 0

@@ -1,0 +1,1 @@
+"""Rounds of objectives, on top of the Transformers trainer."""

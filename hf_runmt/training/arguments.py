@@ -1,0 +1,47 @@
+"""The trainer's settings."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from transformers import Seq2SeqTrainingArguments
+
+from hf_runmt.model.errors import UserError
+
+
+@dataclass
+class RunmtTrainingArguments(Seq2SeqTrainingArguments):
+    """`Seq2SeqTrainingArguments`, with the length of training given as `max_steps`.
+
+    Batch sizes belong to the objectives, so the `per_device_*_batch_size` fields are not used.
+    """
+
+    update: Literal["summed", "sequential"] = field(
+        default="summed",
+        metadata={
+            "help": "Sum a round's objectives into one step, or take a step for each, as Li et al. do."
+        },
+    )
+    metric_for_best_model: str | None = field(
+        default=None, metadata={"help": "A key of `RunmtTrainer.evaluate`; `score` by default."}
+    )
+
+    def __post_init__(self) -> None:
+        if self.update not in ("summed", "sequential"):
+            raise UserError(f"update must be summed or sequential, not {self.update!r}.")
+        if self.max_steps < 1:
+            raise UserError(
+                "Set max_steps to 1 or more. Objectives read several corpora, so there are no epochs."
+            )
+        if not (self.learning_rate >= 0 and 0 <= self.label_smoothing_factor < 1):
+            raise UserError(
+                "learning_rate must not be negative, and label_smoothing_factor must be from 0 to below 1."
+            )
+        if self.gradient_accumulation_steps < 1 or min(self.seed, self.data_seed or 0) < 0:
+            raise UserError("gradient_accumulation_steps must be at least 1, and seeds at least 0.")
+        for name in ("fsdp", "deepspeed"):
+            if getattr(self, name):
+                raise UserError(f"{name} is not supported. Launch several processes with DDP.")
+        if self.load_best_model_at_end and self.metric_for_best_model is None:
+            self.metric_for_best_model = "score"
+        self.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
+        super().__post_init__()

@@ -1,0 +1,64 @@
+"""What the trainer does between steps."""
+
+import sys
+import time
+from typing import Any
+
+from tqdm.auto import tqdm
+from transformers import TrainerCallback
+
+from hf_runmt.training.rounds import Timetable
+
+
+class WholeRounds(TrainerCallback):
+    """Holds back saving and evaluation until the round ends, so that a resumed run loses no decode."""
+
+    def __init__(self, timetable: Timetable) -> None:
+        self._timetable = timetable
+        self._save = self._evaluate = False
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._save |= control.should_save
+        self._evaluate |= control.should_evaluate
+        ends = control.should_training_stop or self._timetable.locate(state.global_step)[1] == 0
+        control.should_save, control.should_evaluate = self._save and ends, self._evaluate and ends
+        if ends:
+            self._save = self._evaluate = False
+
+
+class Progress(TrainerCallback):
+    """Steps, loss and time remaining on standard error: a bar in a terminal, and lines in a log file."""
+
+    def __init__(self, title: str) -> None:
+        self._title = title
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._began, self._first_step = time.monotonic(), state.global_step
+        hidden = args.disable_tqdm or not state.is_world_process_zero or not sys.stderr.isatty()
+        self._bar = tqdm(
+            desc=self._title,
+            total=state.max_steps,
+            initial=state.global_step,
+            unit="step",
+            disable=hidden,
+            smoothing=0.02,
+        )
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.update()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        where = f"{self._title}: step {state.global_step}/{state.max_steps}"
+        if "eval_score" in logs:
+            tqdm.write(f"{where}, validation score {logs['eval_score']:.1f}", sys.stderr)
+        elif "loss" in logs and self._bar.disable:
+            pace = (time.monotonic() - self._began) / (state.global_step - self._first_step)
+            left = tqdm.format_interval(pace * (state.max_steps - state.global_step))
+            tqdm.write(f"{where}, loss {logs['loss']:.2f}, {left} left", sys.stderr)
+        elif "loss" in logs:
+            self._bar.set_postfix_str(f"loss {logs['loss']:.2f}")
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._bar.close()

@@ -1,0 +1,106 @@
+"""Turns rounds into the micro-batches that the trainer steps through."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+
+from hf_runmt.backbones.base import Term
+from hf_runmt.batches import Batch, Pairs
+from hf_runmt.data.batching import BatchStream
+from hf_runmt.data.corpora import Corpora
+from hf_runmt.decoding import Responder
+from hf_runmt.objectives import Generating, Objective
+from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.rounds import Timetable, answer_all
+
+
+@dataclasses.dataclass
+class MicroBatch:
+    """The terms of one forward pass, and the objective behind each."""
+
+    terms: list[Term]
+    objectives: list[Objective]
+
+
+class Feed:
+    """Everything that it yields follows from the weights, the seeds, the process and the step number."""
+
+    def __init__(
+        self,
+        objectives: Sequence[Objective],
+        corpora: Corpora,
+        respond: Responder,
+        args: RunmtTrainingArguments,
+        accelerator: Accelerator,
+    ) -> None:
+        self._objectives, self._respond, self._args, self._accelerator = (
+            objectives,
+            respond,
+            args,
+            accelerator,
+        )
+        self.timetable = Timetable(objectives, args.update == "summed", args.max_steps)
+        seed = args.seed if args.data_seed is None else args.data_seed
+        self._streams = [
+            BatchStream(corpora, o.reads, o.batch_tokens, o.batch_size, o.stream, seed) for o in objectives
+        ]
+
+    def starting_at(self, step: int) -> Iterator[MicroBatch]:
+        """Lazy, so that each round's decode uses the weights left by the round before."""
+        while True:
+            number, done = self.timetable.locate(step)
+            updates = self.timetable.updates(number)
+            batches = self._round(number, [index for update in updates for index in update])
+            for update in updates[done:]:
+                yield from self._micro_batches(number, update, batches)
+                step += 1
+
+    def _round(self, number: int, active: Sequence[int]) -> dict[tuple[int, int], Sequence[Batch]]:
+        """The batches of each objective in each micro-batch."""
+        args, repeats = self._args, self._args.gradient_accumulation_steps
+        torch.manual_seed(
+            int(np.random.SeedSequence([args.seed, number, args.process_index]).generate_state(1)[0])
+        )
+        started = {}
+        for micro in range(repeats):
+            position = (number * repeats + micro) * args.world_size + args.process_index
+            for index in active:
+                started[index, micro] = self._objectives[index].pairs(*self._streams[index][position])
+        with self._accelerator.autocast():
+            batches = dict(zip(started, answer_all(list(started.values()), self._respond), strict=True))
+        for (index, _), made in batches.items():
+            objective = self._objectives[index]
+            for batch in made:
+                if isinstance(batch, Pairs) and isinstance(objective, Generating) and objective.drop_unusable:
+                    batch.weights = batch.weights * batch.usable
+        return batches
+
+    def _micro_batches(
+        self, number: int, update: Sequence[int], batches: dict[tuple[int, int], Sequence[Batch]]
+    ) -> Iterator[MicroBatch]:
+        """Each term is a mean over its tokens in all micro-batches and processes together."""
+        args, repeats = self._args, self._args.gradient_accumulation_steps
+        rows = [[batch for index in update for batch in batches[index, micro]] for micro in range(repeats)]
+        owners = [self._objectives[index] for index in update for _ in batches[index, 0]]
+        counts: Any = torch.tensor([[batch.token_count for batch in row] for row in rows]).sum(0)
+        if args.world_size > 1:
+            counts = self._accelerator.reduce(counts.to(args.device), "sum")
+        # The trainer and DDP average over micro-batches and processes; these terms must add up.
+        scales = [
+            float(owner.weight_at(number)) * repeats * args.world_size / count if count else 0.0
+            for owner, count in zip(owners, counts.tolist(), strict=True)
+        ]
+        for row in rows:
+            terms = [
+                Term(batch, scale, self._smoothing(batch)) for batch, scale in zip(row, scales, strict=True)
+            ]
+            yield MicroBatch(terms, owners)
+
+    def _smoothing(self, batch: Batch) -> float:
+        if not isinstance(batch, Pairs):
+            return 0.0
+        return self._args.label_smoothing_factor if batch.smoothing is None else batch.smoothing

@@ -1,0 +1,67 @@
+"""A round runs every objective once, and answers all their requests together."""
+
+from collections.abc import Generator, Sequence
+from typing import Any
+
+import numpy as np
+
+from hf_runmt.batches import Batch, Hypotheses, Request
+from hf_runmt.decoding import Responder
+from hf_runmt.model.errors import UserError
+from hf_runmt.objectives import Objective
+
+
+def answer_all(started: Sequence[Any], respond: Responder) -> list[Sequence[Batch]]:
+    """Finish calls of `Objective.pairs`. Those that ask again after a reply share a further wave."""
+    results = list(started)
+    replies: dict[int, Any] = {i: None for i, call in enumerate(started) if isinstance(call, Generator)}
+    while replies:
+        asked: dict[int, Request | list[Request]] = {}
+        for index, reply in replies.items():
+            try:
+                asked[index] = started[index].send(reply)
+            except StopIteration as stop:
+                results[index] = stop.value
+        wave = [request for ask in asked.values() for request in ([ask] if isinstance(ask, Request) else ask)]
+        answers = dict(zip(wave, _answer_once_each(wave, respond), strict=True))
+        replies = {
+            index: answers[ask] if isinstance(ask, Request) else [answers[request] for request in ask]
+            for index, ask in asked.items()
+        }
+    return results
+
+
+def _answer_once_each(requests: Sequence[Request], respond: Responder) -> list[Hypotheses]:
+    keys = [request.key() for request in requests]
+    distinct = dict(zip(keys, requests, strict=True))
+    answers = dict(zip(distinct, respond(list(distinct.values())) if distinct else [], strict=True))
+    return [answers[key].following(request.sources[0]) for key, request in zip(keys, requests, strict=True)]
+
+
+class Timetable:
+    """Which round each step belongs to. An objective whose weight is 0 sits the round out."""
+
+    def __init__(self, objectives: Sequence[Objective], summed: bool, steps: int) -> None:
+        self._objectives, self._summed = objectives, summed
+        last_change = max((max(o.weight) for o in objectives if isinstance(o.weight, dict)), default=0)
+        rounds = np.arange(steps + last_change + 1)
+        active = np.zeros(len(rounds), np.int64)
+        for objective in objectives:
+            active += objective.weight_at(rounds) > 0
+        self._ends = (np.minimum(active, 1) if summed else active).cumsum()
+        if self._ends[-1] < steps:
+            raise UserError(
+                f"Every objective has weight 0 after step {self._ends[-1]}, but there are {steps} steps."
+            )
+
+    def locate(self, step: int) -> tuple[int, int]:
+        """The round that the step numbered `step`, from 0, belongs to, and its place in that round."""
+        number = int(np.searchsorted(self._ends, step, side="right"))
+        return number, step - (int(self._ends[number - 1]) if number else 0)
+
+    def updates(self, number: int) -> list[list[int]]:
+        """For each step of a round, the indices of its objectives."""
+        active = [
+            index for index, objective in enumerate(self._objectives) if objective.weight_at(number) > 0
+        ]
+        return [active] if self._summed else [[index] for index in active]

@@ -1,0 +1,177 @@
+"""Trains a model stage by stage, and picks up where it stopped."""
+
+import json
+import logging
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from accelerate import PartialState
+from transformers import set_seed
+
+from hf_runmt.backbones.creation import ModelSettings, load_model, new_model
+from hf_runmt.data.corpora import Corpora
+from hf_runmt.data.lexicon import Lexicon
+from hf_runmt.model.errors import UserError
+from hf_runmt.objectives import Generating, Objective
+from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.trainer import RunmtTrainer
+
+logger = logging.getLogger(__name__)
+
+LEXICON = "lexicon.json"
+EVALUATIONS = 5  # and as many checkpoints, in a stage
+MOST_STEPS_UNSAVED = 2000
+
+
+@dataclass
+class Stage:
+    """One `train()` of a recipe.
+
+    Attributes:
+        steps: Optimiser updates.
+        answers: What translates for the objectives: the model, or an induced lexicon.
+        decoder_from_encoder: Begin by copying the encoder into the decoder, as XLM does after MLM.
+        training: Training arguments for this stage alone.
+    """
+
+    name: str
+    steps: int
+    objectives: list[Objective]
+    answers: Literal["model", "lexicon"] = "model"
+    decoder_from_encoder: bool = False
+    training: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.name.replace("-", "").replace("_", "").isalnum():
+            raise UserError(f"The stage name {self.name!r} names a folder: use letters, digits and hyphens.")
+        if self.steps < 1 or not self.objectives:
+            raise UserError(f"The stage {self.name} needs at least one step and one objective.")
+
+    def arguments(
+        self, folder: Path, shared: dict[str, Any], number: int, last: bool
+    ) -> RunmtTrainingArguments:
+        """The last stage, if it translates, keeps its best checkpoint. The others keep their latest."""
+        interval = max(1, min(-(-self.steps // EVALUATIONS), MOST_STEPS_UNSAVED))
+        given = {**shared, **self.training}
+        interval = given.get("save_steps", given.get("eval_steps", interval))
+        defaults: dict[str, Any] = {
+            "save_steps": interval,
+            "save_total_limit": 2,
+            "logging_steps": max(1, min(self.steps // 10, 100)),
+            "use_cpu": not torch.cuda.is_available(),
+            "ddp_broadcast_buffers": False,
+            "disable_tqdm": False,
+        }
+        chooses = last and any(objective.translates for objective in self.objectives)
+        if chooses and given.get("eval_strategy") != "no" and given.get("save_strategy") != "no":
+            defaults |= {"eval_strategy": "steps", "eval_steps": interval, "load_best_model_at_end": True}
+        # Each stage reads the data in an order of its own.
+        seeds = {key: given[key] + number for key in ("seed", "data_seed") if given.get(key) is not None}
+        try:
+            return RunmtTrainingArguments(
+                **{**defaults, **given, **seeds, "output_dir": str(folder), "max_steps": self.steps}
+            )
+        except (ValueError, RuntimeError) as error:
+            raise UserError(
+                f"Training arguments of the stage {self.name}: {str(error).splitlines()[0]}"
+            ) from None
+
+
+def stage_arguments(
+    stages: Sequence[Stage], shared: dict[str, Any], folder: Path
+) -> list[RunmtTrainingArguments]:
+    return [
+        stage.arguments(
+            folder / "stages" / f"{number + 1}-{stage.name}",
+            {"seed": 42, **shared},
+            number,
+            stage is stages[-1],
+        )
+        for number, stage in enumerate(stages)
+    ]
+
+
+def train_stages(
+    stages: Sequence[Stage],
+    arguments: Sequence[RunmtTrainingArguments],
+    settings: ModelSettings,
+    corpora: Corpora,
+    folder: Path,
+) -> Path:
+    """Train whatever is unfinished, and return the folder of the last stage's model."""
+    state = PartialState()
+    previous = None
+    for number, (stage, args) in enumerate(zip(stages, arguments, strict=True), 1):
+        result = Path(args.output_dir) / "model"
+        if not result.exists():
+            lexicon = _lexicon(stages, corpora, folder / LEXICON) if stage.answers == "lexicon" else None
+            set_seed(args.seed)
+            # A stage starts from files even when the stage before has just run, so resuming changes nothing.
+            model = load_model(previous)[0] if previous else new_model(corpora, settings, lexicon)
+            if stage.decoder_from_encoder:
+                model.copy_encoder_to_decoder()
+            trainer = RunmtTrainer(
+                model,
+                args,
+                train_dataset=corpora,
+                objectives=stage.objectives,
+                lexicon=lexicon,
+                title=f"[{number}/{len(stages)}] {stage.name}",
+            )
+            trainer.train(resume_from_checkpoint=_last_whole_checkpoint(Path(args.output_dir)))
+            if state.is_main_process:
+                _finish(trainer, result)
+            state.wait_for_everyone()
+        previous = result
+    assert previous is not None
+    return previous
+
+
+def _lexicon(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
+    state = PartialState()
+    if state.is_main_process and not path.exists():
+        asking = [
+            o
+            for stage in stages
+            if stage.answers == "lexicon"
+            for o in stage.objectives
+            if isinstance(o, Generating)
+        ]
+        pairs = sorted({(min(hop), max(hop)) for objective in asking for hop in objective.hops})
+        logger.info("Inducing a lexicon for %s.", ", ".join(map("-".join, pairs)))
+        Lexicon.induce(corpora, pairs).save(path)
+    state.wait_for_everyone()
+    return Lexicon.load(path)
+
+
+def _last_whole_checkpoint(folder: Path) -> str | None:
+    """Transformers writes a checkpoint in place, with its state file last, so a killed save lacks it."""
+    state, whole = PartialState(), []
+    for checkpoint in folder.glob("checkpoint-*"):
+        try:
+            whole.append(
+                (
+                    json.loads((checkpoint / "trainer_state.json").read_text("utf-8"))["global_step"],
+                    checkpoint,
+                )
+            )
+        except (OSError, ValueError):
+            if state.is_main_process:
+                shutil.rmtree(checkpoint)
+    state.wait_for_everyone()
+    return str(max(whole)[1]) if whole else None
+
+
+def _finish(trainer: RunmtTrainer, result: Path) -> None:
+    """Keep the stage's model and log. Its checkpoints have served their purpose."""
+    draft = result.with_suffix(".incomplete")
+    trainer.model.save_pretrained(draft)
+    trainer.processing_class.save_pretrained(draft)
+    trainer.save_state()
+    draft.replace(result)
+    for checkpoint in result.parent.glob("checkpoint-*"):
+        shutil.rmtree(checkpoint)

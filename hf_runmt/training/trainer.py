@@ -1,0 +1,165 @@
+"""The trainer."""
+
+import collections
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from accelerate.utils import broadcast_object_list
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
+from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainer
+
+from hf_runmt.backbones import Backbone, backbone_for
+from hf_runmt.batches import Pairs
+from hf_runmt.data.corpora import Corpora
+from hf_runmt.data.lexicon import Lexicon
+from hf_runmt.data.noise import Noise
+from hf_runmt.decoding import Engine, WordByWord
+from hf_runmt.evaluation.validation import validate
+from hf_runmt.model.errors import UserError
+from hf_runmt.objectives import Generating, Objective
+from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.callbacks import Progress, WholeRounds
+from hf_runmt.training.feed import Feed, MicroBatch
+from hf_runmt.translator import Translator
+
+LEXICON_NOISE = Noise(shuffle=2.0, drop=0.05, blank=0.0)
+
+
+class RunmtTrainer(Seq2SeqTrainer):
+    """Trains one stage: rounds of `objectives` on prepared text.
+
+    The optimiser, schedule, precision, logging, checkpoints and processes are those of the parent, and
+    so are the other arguments.
+
+    Args:
+        train_dataset: What `prepare` returned. Its tokenizer is the model's.
+        lexicon: Answers the objectives' requests in place of the model.
+        eval_dataset: Aligned sets, each `{language: lines}`. By default, those that `prepare` kept.
+        title: Shown with the progress.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        args: RunmtTrainingArguments,
+        *,
+        train_dataset: Corpora,
+        objectives: Sequence[Objective],
+        lexicon: Lexicon | None = None,
+        eval_dataset: Sequence[Mapping[str, Sequence[str]]] | None = None,
+        title: str = "training",
+        **options: Any,
+    ) -> None:
+        corpora = train_dataset
+        super().__init__(
+            model,
+            args,
+            train_dataset=corpora,
+            eval_dataset=[*corpora.valid, *corpora.held_out] if eval_dataset is None else eval_dataset,
+            **{"processing_class": corpora.tokenizer, **options},
+        )
+        if args.n_gpu > 1:  # The parent would use DataParallel, which cannot split a round.
+            args._n_gpu = 1
+        self.objectives = list(objectives)
+        self.backbone = backbone_for(self.model, corpora.tokenizer)
+        _check(self.backbone, self.objectives, corpora)
+        respond = (
+            WordByWord(lexicon, self.backbone.positions - 1, LEXICON_NOISE)
+            if lexicon
+            else Engine(self.backbone)
+        )
+        self._feed = Feed(self.objectives, corpora, respond, args, self.accelerator)
+        self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+        self.remove_callback(PrinterCallback)
+        self.remove_callback(ProgressCallback)
+        self.add_callback(WholeRounds(self._feed.timetable))
+        self.add_callback(Progress(title))
+
+    def get_train_dataloader(self) -> DataLoader:
+        trainer = self
+
+        class FromCurrentStep(IterableDataset):
+            def __iter__(self) -> Iterator[dict[str, MicroBatch]]:
+                return ({"batch": batch} for batch in trainer._feed.starting_at(trainer.state.global_step))
+
+        # Not prepared by accelerate, which would read ahead and share out what is already per process.
+        # The private generator keeps the loader from drawing on the random state of training.
+        return DataLoader(FromCurrentStep(), batch_size=None, collate_fn=dict, generator=torch.Generator())
+
+    def compute_loss(self, model: Any, inputs: dict[str, MicroBatch], *_: Any, **__: Any) -> Tensor:
+        micro = inputs["batch"]
+        total, sums = self.backbone.loss(model, micro.terms)
+        for objective, term, value in zip(micro.objectives, micro.terms, sums.tolist(), strict=True):
+            if not math.isfinite(value):
+                raise UserError(
+                    f"The loss of {objective.label} is {value} at step {self.state.global_step + 1}. "
+                    "Start a new run with a lower --learning_rate, or with bf16 in place of fp16."
+                )
+            self._sums[f"loss/{objective.label}"] += torch.tensor([value, term.batch.token_count])
+            if isinstance(term.batch, Pairs):
+                self._note_pairs(objective, term.batch)
+        return total
+
+    def _note_pairs(self, objective: Objective, pairs: Pairs) -> None:
+        if isinstance(objective, Generating):
+            self._sums[f"unusable/{objective.label}"] += torch.tensor(
+                [(~pairs.usable).sum(), len(pairs.usable)]
+            )
+        trained = getattr(self.model.config, "directions", None)
+        direction = [pairs.source.language, pairs.target.language]
+        if trained is not None and direction[0] != direction[1] and direction not in trained:
+            trained.append(direction)
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        """Adds each objective's mean loss per token, and the share of its translations that were unusable."""
+        if "loss" in logs:
+            sums = torch.stack(list(self._sums.values())).float()
+            sums = self.accelerator.reduce(sums.to(self.args.device), "sum").tolist()
+            logs |= {
+                key: total / count for key, (total, count) in zip(self._sums, sums, strict=True) if count
+            }
+            self._sums.clear()
+        super().log(logs, *args, **kwargs)
+
+    def evaluate(
+        self,
+        eval_dataset: Sequence[Mapping[str, Sequence[str]]] | None = None,
+        ignore_keys: Any = None,
+        metric_key_prefix: str = "eval",
+        num_beams: int | None = None,
+    ) -> dict[str, float]:
+        """Score every trained direction, against references or by round trip. See `validate`."""
+        translator = Translator(self.model, self.backbone.tokenizer)
+        with self.accelerator.autocast():
+            scores = validate(
+                translator,
+                self.eval_dataset if eval_dataset is None else eval_dataset,
+                num_beams or self.args.generation_num_beams or 1,
+            )
+        # Every process must choose the same checkpoint, however its hardware rounds.
+        metrics = {
+            f"{metric_key_prefix}_{name}": value for name, value in broadcast_object_list([scores])[0].items()
+        }
+        self.log(dict(metrics))
+        self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+
+def _check(backbone: Backbone, objectives: Sequence[Objective], corpora: Corpora) -> None:
+    if not objectives:
+        raise UserError("There is nothing to train. Give at least one objective.")
+    for objective in objectives:
+        if objective.makes not in backbone.trains:
+            raise UserError(
+                f"Models of type {backbone.model.config.model_type} cannot train {objective.name}."
+            )
+        for language in objective.languages:
+            backbone.language_index(language)
+    if (longest := corpora.length_quantile(1)) >= backbone.positions:
+        raise UserError(
+            f"The data has sentences of {longest} tokens, and the model takes {backbone.positions - 1}. "
+            "Prepare it with a lower max_length."
+        )
