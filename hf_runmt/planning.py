@@ -21,6 +21,7 @@ from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 PRETRAINING_WORDS = 100_000_000
+LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first's.
 
 Pair = tuple[str, str]
 
@@ -41,37 +42,40 @@ class Hardware:
 
 @dataclass(frozen=True)
 class Size:
-    """A model for up to `words` of text, with the tokens in its rounds and its learning rate."""
+    """A model for up to `words` of text, with the most tokens in its vocabulary and in its rounds."""
 
     words: float
     width: int
     layers: int
     heads: int
+    vocabulary: int
     round_tokens: int
     learning_rate: float
 
 
-CPU_SIZES = Size(5e6, 128, 2, 2, 1500, 5e-3), Size(math.inf, 256, 3, 4, 4000, 1.5e-3)
+CPU_SIZES = Size(5e6, 128, 2, 2, 12_288, 1650, 7e-3), Size(math.inf, 256, 3, 4, 16_384, 4000, 1.5e-3)
 GPU_SIZES = (
-    Size(5e6, 256, 3, 4, 8000, 2e-3),
-    Size(5e8, 512, 6, 8, 24_000, 7e-4),
-    Size(math.inf, 1024, 6, 8, 24_000, 3e-4),
+    Size(5e6, 256, 3, 4, 32_768, 8000, 2e-3),
+    Size(5e8, 512, 6, 8, 32_768, 24_000, 7e-4),
+    Size(math.inf, 1024, 6, 8, 60_000, 24_000, 3e-4),
 )
 
 
 def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware) -> Recipe:
     """Fill in whatever `recipe` leaves open, given about how many `words` each language has."""
     data, total = recipe.data, sum(words.values())
-    data = dataclasses.replace(data, vocab_size=data.vocab_size or default_vocab_size(total, len(words)))
+    size = next(size for size in (GPU_SIZES if hardware.accelerated else CPU_SIZES) if total <= size.words)
+    vocab_size = data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
+    data = dataclasses.replace(data, vocab_size=vocab_size)
     method, model, training, stages = recipe.method, dict(recipe.model), dict(recipe.training), recipe.stages
     if not stages:
         method = method or choose_method(data)
-        size = next(
-            size for size in (GPU_SIZES if hardware.accelerated else CPU_SIZES) if total <= size.words
-        )
         size = dataclasses.replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
         pretrain = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS
         stages = _stages(method, data, size, _steps(method, total, size, hardware), pretrain)
+        if "learning_rate" not in training:
+            for stage in stages[1:]:
+                stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
         model = {**_shape(size, method, hardware, model), **model}
         training = {**_training(size, hardware, training), **training}
     if "max_steps" in training:
@@ -129,7 +133,7 @@ def _stages(method: Method, data: DataSettings, size: Size, steps: int, pretrain
     ]
     # RAT is left out: it trains on the model's own output, and makes a weak model collapse.
     agreement = [kind(*triple) for triple in triples for kind in (RABT, XBT)]
-    everything = _round(size, (back, 4), (agreement, 2), (supervised, 2), (denoising, 1))
+    everything = _round(size, (back, 4), (agreement, 2), (supervised, 2), (denoising, 3))
     if pretrain:
         masked = _round(
             size, ([MLM(language) for language in languages], 3), ([TLM(*pair) for pair in paired], 1)
@@ -159,7 +163,7 @@ def _round(size: Size, *groups: tuple[Sequence[Objective], float]) -> list[Objec
 
 
 def _steps(method: Method, words: int, size: Size, hardware: Hardware) -> int:
-    passes, most = (40, 300_000) if hardware.accelerated else (6, 20_000)
+    passes, most = (40, 300_000) if hardware.accelerated else (8, 20_000)
     steps = passes * words / (size.round_tokens * hardware.processes)
     return int(round(min(max(steps, 500), most), -1))
 

@@ -1,4 +1,4 @@
-"""First weights that already translate roughly word by word, so that training need not discover the lexicon."""
+"""First weights that are already near to translating word by word."""
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ def start_from_lexicon(model: RunmtForConditionalGeneration, lexicon: Lexicon) -
 
 
 def _token_links(lexicon: Lexicon, size: int) -> Tensor:
-    """Sparse [tokens, tokens]: each row spreads 1 over the tokens of the words that its words translate to."""
+    """Sparse [tokens, tokens]: each row spreads 1 over the tokens of its words' translations."""
     pairs, weights = [], []
     for table in lexicon.tables.values():
         for rank, (word, translations) in enumerate(table.items()):
@@ -35,7 +35,7 @@ def _token_links(lexicon: Lexicon, size: int) -> Tensor:
                 pairs += linked
                 weights += [probability / (rank + 100) / len(linked)] * len(
                     linked
-                )  # Rank stands in for frequency.
+                )  # Rank stands for frequency.
     one_way = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
     indices, values = torch.cat([one_way, one_way.flip(0)], 1), torch.tensor(weights * 2)
     values /= torch.zeros(size).index_add_(0, indices[0], values)[indices[0]]

@@ -45,6 +45,13 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.order)
 
+    def tokens(self, language: str) -> int:
+        return sum(int(offsets[-1] - offsets[0]) for offsets, _ in self._views[language])
+
+    def spread(self, count: int) -> np.ndarray:
+        """The numbers of `count` evenly spaced rows."""
+        return np.arange(count) * len(self) // count
+
     def read(self, language: str, rows: np.ndarray) -> list[np.ndarray]:
         chunks = np.searchsorted(self._starts, rows, side="right") - 1
         views = self._views[language]
@@ -91,14 +98,15 @@ class Corpora:
             raise UserError(f"There is no {kind} in {'-'.join(languages)}.")
         return found
 
-    def sample(self, language: str, tokens: int) -> list[np.ndarray]:
-        """Evenly spaced sentences of `language` with about `tokens` in all, or every one."""
-        share = min(1.0, tokens / self.token_counts[self.languages.index(language)].sum())
-        sentences = []
-        for corpus in self.covering([language]):
-            rows = np.linspace(0, len(corpus), max(1, int(len(corpus) * share)), endpoint=False)
-            sentences += corpus.read(language, rows.astype(np.int64))
-        return sentences
+    def sample(self, languages: Sequence[str], tokens: int) -> list[tuple[np.ndarray, ...]]:
+        """Evenly spaced rows of aligned `languages` with about `tokens` a side, or every one."""
+        corpora = [corpus for corpus in self.corpora if set(languages) <= set(corpus.languages)]
+        total = sum(corpus.tokens(languages[0]) for corpus in corpora)
+        found: list[tuple[np.ndarray, ...]] = []
+        for corpus in corpora:
+            rows = corpus.spread(max(1, len(corpus) * min(tokens, total) // total))
+            found += zip(*(corpus.read(language, rows) for language in languages), strict=True)
+        return found
 
     def length_quantile(self, share: float) -> int:
         """A length in tokens that `share` of the rows do not exceed."""

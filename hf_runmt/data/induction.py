@@ -1,7 +1,7 @@
-"""Matches the words of two languages, with no parallel text.
+"""Matches the words of two languages, with little parallel text or none.
 
-Words that are spelt alike seed the matching. Then two words are alike if they occur among words that
-already match, and the matching is made again, over more and more of the vocabulary.
+Words that are spelt alike, or aligned in the parallel text, seed the matching. Then two words are alike if
+they occur among words that already match, and the matching is made again, over more and more words.
 """
 
 import unicodedata
@@ -18,7 +18,7 @@ from hf_runmt.data.words import WordText
 PASSES = (300,) * 4 + (600,) * 4 + (1200,) * 4 + (None,)
 CONTEXT_WORDS = 1500  # Only words this common serve as evidence about their neighbours.
 WINDOW, WINDOW_WEIGHT = 6, 2.0
-SPELLING_WEIGHT, FREQUENCY_WEIGHT = 0.6, 0.02
+SPELLING_WEIGHT, ALIGNMENT_WEIGHT, FREQUENCY_WEIGHT = 0.6, 0.6, 0.02
 TRUSTED_LETTERS = 6  # Shorter words are often spelt alike by chance.
 SEED_SIMILARITY, LINK_PROBABILITY = 0.35, 0.15
 TEMPERATURE = 0.03
@@ -32,14 +32,19 @@ class _Links:
     shares: np.ndarray
 
 
-def match_words(first: WordText, second: WordText) -> Tensor:
-    """[first's words, second's words]: the probability that a word of running text is that pair."""
+def match_words(first: WordText, second: WordText, aligned: sparse.csr_array) -> Tensor:
+    """[first's words, second's words]: the probability that a word of running text is that pair.
+
+    `aligned` has that shape too, and says from 0 to 1 how surely the parallel text links each pair.
+    """
     texts = first, second
     frequencies = [torch.from_numpy(text.counts / text.counts.sum()) for text in texts]
     spelling = _spelling_similarity(first, second)
     gap = (frequencies[0].log()[:, None] - frequencies[1].log()).abs_()
-    links = _seeds((spelling[:2000, :2000] - 0.1 * gap[:2000, :2000]).numpy())
+    links = _seeds((spelling[:2000, :2000] - 0.1 * gap[:2000, :2000]).numpy() + aligned[:2000, :2000])
     prior = spelling.square_().mul_(SPELLING_WEIGHT).sub_(gap, alpha=FREQUENCY_WEIGHT)
+    known = aligned.tocoo()
+    prior.numpy()[known.coords] += ALIGNMENT_WEIGHT * known.data
     neighbours = [_neighbours(text) for text in texts]
     for size in PASSES:
         rows, columns = (

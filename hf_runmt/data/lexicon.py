@@ -10,12 +10,14 @@ import numpy as np
 from torch import Tensor
 
 from hf_runmt.batches import Sentences
+from hf_runmt.data.alignment import align_words
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.induction import match_words
 from hf_runmt.data.words import Word, WordText, split_words
 from hf_runmt.model.errors import UserError
 
 CANDIDATES = 4
+ALIGNED_TOKENS = 150_000  # The work of aligning grows with this times the length of a sentence.
 Table = dict[Word, list[tuple[Word, float]]]  # a word's translations with their probabilities, best first
 
 
@@ -26,12 +28,14 @@ class Lexicon:
         self.tables = tables
 
     @classmethod
-    def induce(cls, corpora: Corpora, pairs: Sequence[tuple[str, str]]) -> "Lexicon":
-        """Both directions of each of `pairs`, from monolingual text alone."""
+    def induce(cls, corpora: Corpora, pairs: Sequence[tuple[str, str]], parallel: bool = True) -> "Lexicon":
+        """Both directions of each of `pairs`. Their parallel text, if any, helps unless `parallel` is off."""
         texts = {language: WordText(corpora, language) for language in set(itertools.chain(*pairs))}
         tables = {}
         for first, second in pairs:
-            joint = match_words(texts[first], texts[second])
+            sides = texts[first], texts[second]
+            rows = corpora.sample([first, second], ALIGNED_TOKENS) if parallel else []
+            joint = match_words(*sides, align_words(rows, *sides))
             tables[first, second] = _table(joint, texts[first], texts[second])
             tables[second, first] = _table(joint.T, texts[second], texts[first])
         return cls(tables)

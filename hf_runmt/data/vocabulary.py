@@ -28,7 +28,7 @@ _NAME_CHARACTER = regex.compile(r"[\p{Lu}\p{N}\p{Sc}\p{So}%]")
 
 def default_vocab_size(words: int, languages: int) -> int:
     """Grows with the square root of the text, as the number of words seen often enough to learn does."""
-    size = min(6 * math.sqrt(words * languages), 60_000)
+    size = min(9 * math.sqrt(words * languages), 60_000)
     return max(1024, 256 * round(size / 256))
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -31,18 +31,24 @@ class WordText:
     """
 
     def __init__(self, corpora: Corpora, language: str) -> None:
-        continues = corpora.vocabulary.continues_word.tolist()
-        sentences = [
-            list(split_words(ids.tolist(), continues)) for ids in corpora.sample(language, MAX_TOKENS)
-        ]
+        self._continues = corpora.vocabulary.continues_word.tolist()
+        sample = corpora.sample([language], MAX_TOKENS)
+        sentences = [list(split_words(ids.tolist(), self._continues)) for (ids,) in sample]
         common = collections.Counter(itertools.chain(*sentences)).most_common(MAX_WORDS)
         self.words = [word for word, _ in common]
         self.counts = np.array([count for _, count in common], np.float32)
         self.spellings: list[str] = corpora.tokenizer.batch_decode([list(word) for word in self.words])
         self.edge = len(self.words)
-        index = {word: number for number, word in enumerate(self.words)}
+        self._index = {word: number for number, word in enumerate(self.words)}
         stream = [self.edge]
         for sentence in sentences:
-            stream += [index.get(word, self.edge + 1) for word in sentence]
+            stream += self._numbers(sentence)
             stream.append(self.edge)
         self.stream = np.array(stream)
+
+    def _numbers(self, words: Iterable[Word]) -> list[int]:
+        return [self._index.get(word, self.edge + 1) for word in words]
+
+    def read(self, ids: np.ndarray) -> list[int]:
+        """A sentence as `stream` would have it."""
+        return self._numbers(split_words(ids.tolist(), self._continues))

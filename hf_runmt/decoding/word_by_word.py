@@ -7,7 +7,6 @@ import torch
 
 from hf_runmt.batches import Hypotheses, Request, Sentences
 from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.data.noise import Noise
 
 
 class WordByWord:
@@ -17,19 +16,19 @@ class WordByWord:
 
     Args:
         max_length: Output is cut to this many tokens.
-        noise: For training. Words are then drawn from among their likely translations, and noised, so
-            that the model cannot simply learn the lexicon and its word order.
+        sample: Draw each word from among its likely translations. Training does, so that the model
+            reads every word of the other language, and not only those that are some word's best match.
     """
 
-    def __init__(self, lexicon: Lexicon, max_length: int, noise: Noise | None = None) -> None:
-        self.lexicon, self.max_length, self.noise = lexicon, max_length, noise
+    def __init__(self, lexicon: Lexicon, max_length: int, sample: bool = False) -> None:
+        self.lexicon, self.max_length, self.sample = lexicon, max_length, sample
 
     def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: Request) -> Hypotheses:
         rows = torch.arange(len(request)).repeat_interleave(request.search.n_best)
-        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.noise else None
+        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.sample else None
         outputs, confidences = zip(
             *(self.lexicon.translate(source.take(rows), request.into, rng) for source in request.sources),
             strict=True,
@@ -39,7 +38,6 @@ class WordByWord:
         surest = (source_scores / lengths.clamp(min=1)).argmax(1)
         chosen = [outputs[side][row][: self.max_length] for row, side in enumerate(surest.tolist())]
         text = Sentences.of(chosen, request.into, request.sources[0].vocabulary)
-        text = self.noise(text) if self.noise else text
         scores = source_scores.gather(1, surest[:, None]).squeeze(1)
         return Hypotheses(
             text.ids,

@@ -82,6 +82,11 @@ class Objective:
         """Objectives with the same stream and batch limits are given the same sentences."""
         return self.label
 
+    @property
+    def hops(self) -> list[tuple[str, str]]:
+        """The language pairs that it trains or asks for. A lexicon start needs entries for them."""
+        return list(itertools.combinations(self.languages, 2))
+
     def weight_at(self, rounds: Any) -> Any:
         """The weight at a round, or at each of an array of rounds."""
         points = sorted(self.weight.items()) if isinstance(self.weight, dict) else [(0, self.weight)]
@@ -104,8 +109,3 @@ class Generating(Objective):
     batch_size: int | None = 32
     search: Search = dataclasses.field(default_factory=Search)
     drop_unusable: bool = True
-
-    @property
-    def hops(self) -> list[tuple[str, str]]:
-        """The directions that its requests may take, for which a lexicon start needs entries."""
-        return list(itertools.combinations(self.languages, 2))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from hf_runmt.batches import Pairs, Sentences
-from hf_runmt.data.noise import Noise
 from hf_runmt.objectives.base import Objective
+from hf_runmt.objectives.noise import Noise
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from hf_runmt.backbones.creation import ModelSettings, load_model, new_model
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.model.errors import UserError
-from hf_runmt.objectives import Generating, Objective
+from hf_runmt.objectives import Objective
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.trainer import RunmtTrainer
 
@@ -134,16 +134,10 @@ def train_stages(
 def _lexicon(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
     state = PartialState()
     if state.is_main_process and not path.exists():
-        asking = [
-            o
-            for stage in stages
-            if stage.answers == "lexicon"
-            for o in stage.objectives
-            if isinstance(o, Generating)
-        ]
+        asking = [o for stage in stages if stage.answers == "lexicon" for o in stage.objectives]
         pairs = sorted({(min(hop), max(hop)) for objective in asking for hop in objective.hops})
         logger.info("Inducing a lexicon for %s.", ", ".join(map("-".join, pairs)))
-        Lexicon.induce(corpora, pairs).save(path)
+        Lexicon.induce(corpora, pairs, any(len(objective.reads) > 1 for objective in asking)).save(path)
     state.wait_for_everyone()
     return Lexicon.load(path)
 

@@ -15,7 +15,6 @@ from hf_runmt.backbones import Backbone, backbone_for
 from hf_runmt.batches import Pairs
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.data.noise import Noise
 from hf_runmt.decoding import Engine, WordByWord
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
@@ -24,8 +23,6 @@ from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.callbacks import Progress, WholeRounds
 from hf_runmt.training.feed import Feed, MicroBatch
 from hf_runmt.translator import Translator
-
-LEXICON_NOISE = Noise(shuffle=2.0, drop=0.05, blank=0.0)
 
 
 class RunmtTrainer(Seq2SeqTrainer):
@@ -67,7 +64,7 @@ class RunmtTrainer(Seq2SeqTrainer):
         self.backbone = backbone_for(self.model, corpora.tokenizer)
         _check(self.backbone, self.objectives, corpora)
         respond = (
-            WordByWord(lexicon, self.backbone.positions - 1, LEXICON_NOISE)
+            WordByWord(lexicon, self.backbone.positions - 1, sample=True)
             if lexicon
             else Engine(self.backbone)
         )

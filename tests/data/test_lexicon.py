@@ -1,0 +1,74 @@
+import pytest
+import torch
+import toy
+
+from hf_runmt import DataSettings, Lexicon, Translator, UserError, new_model, prepare
+from hf_runmt.batches import Request, Sentences
+from hf_runmt.data import words
+from hf_runmt.decoding import WordByWord
+
+
+@pytest.fixture(scope="module")
+def lexicon(corpora):
+    return Lexicon.induce(corpora, [("aa", "cc"), ("bb", "cc")])
+
+
+def test_words_are_matched_by_their_company_alone(backbone, lexicon):
+    translate = Translator(backbone.model, backbone.tokenizer, responder=WordByWord(lexicon, 99))
+    a, c = toy.lines("aa", 200, 5), toy.lines("cc", 200, 5)
+    assert translate(a, "aa", "cc") == c
+    assert translate(c, "cc", "aa") == a
+    assert translate(["Zoë 42!"], "aa", "cc") == ["Zoë 42!"]
+    with pytest.raises(UserError, match="no entries from aa to bb"):
+        translate(a, "aa", "bb")
+
+
+def test_words_in_the_same_company_are_told_apart_by_spelling(tmp_path):
+    english, spanish = ["telephone", "bicycle", "family"], ["familia", "teléfono", "bicicleta"]
+    mono = [
+        {name: toy.write(tmp_path / name, [f"{start} {noun}." for noun in nouns] * 3)}
+        for name, start, nouns in [("en", "My", english), ("es", "Mi", spanish)]
+    ]
+    corpora = prepare(DataSettings(mono=mono), tmp_path / "data")
+    alone = WordByWord(Lexicon.induce(corpora, [("en", "es")]), 99)
+    translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
+    assert translate([f"My {noun}." for noun in english], "en", "es") == [
+        "Mi teléfono.",
+        "Mi bicicleta.",
+        "Mi familia.",
+    ]
+
+
+def test_saving_changes_nothing(lexicon, tmp_path):
+    lexicon.save(tmp_path / "lexicon.json")
+    assert Lexicon.load(tmp_path / "lexicon.json").tables == lexicon.tables
+
+
+def test_the_text_that_it_reads_is_bounded(corpora, monkeypatch):
+    monkeypatch.setattr(words, "MAX_TOKENS", 1000)
+    monkeypatch.setattr(words, "MAX_WORDS", 10)
+    text = words.WordText(corpora, "cc")
+    assert len(text.words) == 10
+    assert 900 < (text.stream != text.edge).sum() < 1100
+
+
+def test_training_samples_translations_and_trusts_the_surer_source(backbone):
+    x, y, z, w = (
+        (token,) for token in (~backbone.vocabulary.continues_word).nonzero().flatten()[-4:].tolist()
+    )
+    lexicon = Lexicon({("aa", "cc"): {x: [(y, 0.7), (z, 0.3)]}, ("bb", "cc"): {x: [(w, 0.9), (z, 0.1)]}})
+    a, b = (Sentences.of([x] * 5000, name, backbone.vocabulary) for name in ("aa", "bb"))
+    torch.manual_seed(0)
+    (sampled,) = WordByWord(lexicon, 9, sample=True)([Request([a], "cc")])
+    assert float((sampled.ids == z[0]).float().mean()) == pytest.approx(0.3, abs=0.02)
+    (agreed,) = WordByWord(lexicon, 9)([Request([a, b], "cc")])
+    assert agreed.ids.unique().tolist() == list(w)
+
+
+def test_a_model_started_from_it_gives_translations_like_embeddings(corpora, lexicon):
+    embeddings = new_model(corpora, toy.TINY, lexicon).embeddings.weight
+    a, c = (
+        corpora.tokenizer.convert_tokens_to_ids([" " + word for word in toy.WORDS[name].values()])
+        for name in ("aa", "cc")
+    )
+    assert (embeddings[a] @ embeddings[c].T).argmax(1).tolist() == list(range(len(a)))

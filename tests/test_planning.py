@@ -1,0 +1,92 @@
+import random
+
+import pytest
+
+from hf_runmt import DataSettings
+from hf_runmt.objectives import MLM
+from hf_runmt.planning import Hardware, plan, share_steps
+from hf_runmt.recipe import Recipe
+from hf_runmt.training.stages import Stage
+
+
+def planned(parallel="", mono="", words=100_000, gpu=False, **options):
+    data = DataSettings(
+        [dict.fromkeys(pair.split("-"), "file") for pair in parallel.split()],
+        [{name: "file"} for name in mono.split()],
+    )
+    recipe = plan(Recipe(data, **options), dict.fromkeys(data.languages, words), Hardware(gpu, gpu))
+    recipe.check()
+    return recipe
+
+
+def labels(recipe, *names):
+    return {objective.label for objective in recipe.stages[-1].objectives if objective.name in names}
+
+
+@pytest.mark.parametrize(
+    ("parallel", "mono", "method", "stages"),
+    [
+        ("", "en ro", "unmt", "lexicon self-training"),
+        ("en-fr", "ro", "runmt", "lexicon self-training"),
+        ("en-fr fr-ro", "", "runmt", "supervised self-training"),
+        ("en-fr de-ro", "", "runmt", "lexicon self-training"),
+        ("en-fr", "", "supervised", "supervised"),
+        ("en-fr-ro", "", "supervised", "supervised"),
+    ],
+)
+def test_the_method_follows_the_files(parallel, mono, method, stages):
+    recipe = planned(parallel, mono)
+    assert (recipe.method, [stage.name for stage in recipe.stages]) == (method, stages.split())
+
+
+def test_every_reference_serves_every_language_that_it_can_and_rat_is_left_out():
+    assert labels(planned("en-fr", "ro es"), "xbt", "rat") == {"xbt_en-fr-ro", "xbt_en-fr-es"}
+    two_corpora = planned("en-fr fr-ro")
+    assert labels(two_corpora, "rabt") == {"rabt_en-fr-ro", "rabt_fr-ro-en"}
+    assert labels(two_corpora, "bt") == {"bt_en-ro", "bt_ro-en"}
+
+
+def test_unmt_uses_no_pairs_even_when_there_are_some():
+    recipe = planned("en-fr", "ro", method="unmt")
+    assert {len(objective.reads) for stage in recipe.stages for objective in stage.objectives} == {1}
+
+
+def test_size_and_start_follow_the_data_and_the_hardware():
+    laptop, large, cluster = (
+        planned("en-fr", "ro"),
+        planned("en-fr", "ro", 10**9),
+        planned("en-fr", "ro", 10**9, gpu=True),
+    )
+    assert [recipe.model["d_model"] for recipe in (laptop, large, cluster)] == [128, 256, 1024]
+    assert [recipe.stages[0].name for recipe in (laptop, large, cluster)] == [
+        "lexicon",
+        "lexicon",
+        "pretraining",
+    ]
+    assert cluster.stages[1].decoder_from_encoder
+    assert cluster.training["bf16"]
+    assert "bf16" not in laptop.training
+
+
+def test_the_users_settings_stand():
+    recipe = planned("en-fr", "ro", model={"d_model": 64}, training={"learning_rate": 0.5, "max_steps": 11})
+    assert (recipe.model["d_model"], recipe.model["ffn_dim"], recipe.training["learning_rate"]) == (
+        64,
+        256,
+        0.5,
+    )
+    assert sum(stage.steps for stage in recipe.stages) == 11
+
+
+def test_steps_are_shared_exactly():
+    def shared(sizes, steps):
+        return [
+            stage.steps for stage in share_steps([Stage("s", size, [MLM("en")]) for size in sizes], steps)
+        ]
+
+    assert shared([100, 300, 100], 50) == [10, 30, 10]
+    rng = random.Random(0)
+    for _ in range(200):
+        sizes = [rng.choice([1, 10, 1000]) for _ in range(rng.randint(1, 4))]
+        steps = rng.randint(len(sizes), 12)
+        assert sum(shared(sizes, steps)) == steps
