@@ -5,12 +5,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from hf_runmt.backbones.base import Backbone, Sources, Term
 from hf_runmt.batches import IGNORED, Masked, Pairs, with_eos
 from hf_runmt.model.attention import Projection, attend
 from hf_runmt.model.modeling_runmt import Block, Tokens
+from hf_runmt.model.products import linear
 
 
 class NativeBackbone(Backbone):
@@ -94,7 +94,7 @@ class StaticDecoder:
             )
         states = model.decoder(model.embeddings(tokens), self._positions[self._time], self._targets, self)
         self._time += 1
-        return F.linear(states, self._matrix, self._bias)
+        return linear(states, self._matrix, self._bias)
 
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
         flat = qkv.flatten(0, 1)

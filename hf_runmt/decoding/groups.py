@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from hf_runmt.backbones.base import Backbone, Sources
 from hf_runmt.model.constraints import Agreement, agree, keep_only
+from hf_runmt.model.products import bucket
 
 BLOCK = 32  # The number of columns is a multiple of this, for `best`.
 
@@ -40,7 +41,7 @@ class Groups:
             allowed = allowed[self._rows].any(1)[self._group_of_row]
         columns = allowed.view(torch.uint8).amax(0).nonzero().squeeze(1)
         self.eos = int((columns == backbone.vocabulary.eos_id).nonzero())
-        padding = (0, -len(columns) % BLOCK)
+        padding = (0, bucket(-(-len(columns) // BLOCK) * BLOCK) - len(columns))
         self.columns = F.pad(columns, padding)
         allowed = F.pad(allowed.index_select(1, columns), padding)
         self._penalty = torch.where(allowed, 0.0, -math.inf)[:, None]

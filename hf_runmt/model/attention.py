@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from .products import bucket
+
 Projection = Callable[[Tensor], Tensor]
 
 
@@ -32,13 +34,19 @@ class Context(Protocol):
 
 
 class Packing:
-    """Moves between padded blocks of sentences and one flat list of their real tokens."""
+    """Moves between padded blocks of sentences and one flat list of their real tokens.
+
+    The list has `count` real tokens, and then a few spare ones that round its length and are never read.
+    """
 
     def __init__(self, masks: Sequence[Tensor]) -> None:
         self.masks = masks
         self._sizes = [mask.numel() for mask in masks]
         real = torch.cat([mask.flatten() for mask in masks])
-        self._real = None if real.all() else real.nonzero().squeeze(1)
+        places = real.nonzero().squeeze(1)
+        self.count = len(places)
+        spare = bucket(self.count) - self.count
+        self._real = F.pad(places, (0, spare)) if spare or self.count < len(real) else None
         # Padding repeats the token before it: a gather is cheaper than clearing and scattering.
         self._nearest = (real.cumsum(0) - 1).clamp_(min=0)
 

@@ -8,6 +8,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Context
 from .configuration_runmt import RunmtConfig
+from .products import Linear
 
 
 def dropout(states: Tensor, rate: float, training: bool) -> Tensor:
@@ -28,7 +29,7 @@ class Sublayer(nn.Module):
         super().__init__()
         self.pre_norm, self.dropout, self.heads = config.pre_norm, config.dropout, config.num_attention_heads
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
-        self.out_proj = nn.Linear(inner_width, config.d_model)
+        self.out_proj = Linear(inner_width, config.d_model)
 
     def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
         raise NotImplementedError
@@ -42,7 +43,7 @@ class Sublayer(nn.Module):
 class SelfAttention(Sublayer):
     def __init__(self, config: RunmtConfig) -> None:
         super().__init__(config, config.d_model)
-        self.qkv_proj = nn.Linear(config.d_model, 3 * config.d_model)
+        self.qkv_proj = Linear(config.d_model, 3 * config.d_model)
 
     def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
         return context.attend_self(layer, self.qkv_proj(states).unflatten(-1, (3, self.heads, -1)))
@@ -51,8 +52,8 @@ class SelfAttention(Sublayer):
 class SourceAttention(Sublayer):
     def __init__(self, config: RunmtConfig) -> None:
         super().__init__(config, config.d_model)
-        self.q_proj = nn.Linear(config.d_model, config.d_model)
-        self.kv_proj = nn.Linear(config.d_model, 2 * config.d_model)
+        self.q_proj = Linear(config.d_model, config.d_model)
+        self.kv_proj = Linear(config.d_model, 2 * config.d_model)
 
     def project(self, source: Tensor) -> Tensor:
         return self.kv_proj(source).unflatten(-1, (2, self.heads, -1))
@@ -64,7 +65,7 @@ class SourceAttention(Sublayer):
 class FeedForward(Sublayer):
     def __init__(self, config: RunmtConfig) -> None:
         super().__init__(config, config.ffn_dim)
-        self.in_proj = nn.Linear(config.d_model, config.ffn_dim)
+        self.in_proj = Linear(config.d_model, config.ffn_dim)
         self.activation = ACT2FN[config.activation_function]
 
     def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:

@@ -19,6 +19,7 @@ from .errors import UserError
 from .generation import RunmtGenerationMixin
 from .layers import Stack
 from .loss import IGNORED, projected_cross_entropy
+from .products import linear
 
 # Transformers renamed this field, and the matching keyword, within the versions that we support.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
@@ -202,7 +203,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         context = PaddedContext(states, mask, positions, self.config.attention_dropout * self.training, cache)
         embedded = self.embeddings(ids.repeat_interleave(sources, 0))
         hidden = self.decoder(embedded, positions, languages.repeat_interleave(sources)[:, None], context)
-        logits = F.linear(hidden, self.embeddings.weight, self.output_bias)
+        logits = linear(hidden, self.embeddings.weight, self.output_bias)
         return logits.unflatten(0, (rows, sources)).transpose(1, 2)
 
     def block_losses(self, blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:
@@ -234,4 +235,5 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         if targets := [block.target for block in blocks if block.target is not None]:
             states, packing = self.run_packed(targets, (states, packing))
         predicted = packing.pack([block.labels for block in blocks]) != IGNORED
+        predicted[packing.count :] = False
         return states if predicted.all() else states[predicted]

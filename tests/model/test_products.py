@@ -1,0 +1,42 @@
+import pytest
+import torch
+from torch.nn import functional as F
+
+from hf_runmt.model import products
+from hf_runmt.model.loss import projected_cross_entropy
+
+pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+
+
+@pytest.fixture(autouse=True)
+def onednn(monkeypatch):
+    monkeypatch.setattr(products, "PREFER_ONEDNN", True)
+    monkeypatch.setattr(products, "SMALLEST_WORK", 1)
+    torch.manual_seed(0)
+
+
+def assert_same(actual, expected, inputs):
+    direction = torch.randn_like(expected)
+    results = [[value, *torch.autograd.grad(value, inputs, direction)] for value in (actual, expected)]
+    torch.testing.assert_close(*results, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1,), (16,), (3, 7), (1001,)])
+@pytest.mark.parametrize(("inner", "outer"), [(12, 40), (40, 12)])
+def test_linear_equals_torchs(shape, inner, outer):
+    inputs = [torch.randn(size, requires_grad=True) for size in [(*shape, inner), (outer, inner), outer]]
+    assert_same(products.linear(*inputs), F.linear(*inputs), inputs)
+
+
+def test_the_loss_equals_torchs():
+    inputs = [torch.randn(size, requires_grad=True) for size in [(601, 8), (9000, 8), 9000]]
+    labels, weights = torch.randint(9000, (601,)), torch.rand(601)
+    total, _ = projected_cross_entropy(*inputs, labels, torch.full((601,), 0.1), weights)
+    losses = F.cross_entropy(F.linear(*inputs), labels, reduction="none", label_smoothing=0.1)
+    assert_same(total, losses @ weights, inputs)
+
+
+def test_buckets_are_few_and_waste_little():
+    sizes = {count: products.bucket(count) for count in range(20_000)}
+    assert all(count <= size <= max(count + 7, count * 17 / 16) for count, size in sizes.items())
+    assert len(set(sizes.values())) < 150
