@@ -121,7 +121,7 @@ def _stages(method: Method, data: DataSettings, size: Size, steps: int, pretrain
     # Each entry is a group of objectives, and its share of a round's tokens.
     supervised = [Supervised(*direction) for direction in _both_ways(paired)]
     if method == "supervised":
-        return [Stage("supervised", steps, _round(size, (supervised, 1)))]
+        return [Stage("supervised", steps, _round(size, (supervised, 1)), answers="lexicon")]
     denoising = [Denoising(language) for language in languages]
     back = [BackTranslation(*direction) for direction in _both_ways(unpaired)]
     triples = [
@@ -140,7 +140,7 @@ def _stages(method: Method, data: DataSettings, size: Size, steps: int, pretrain
         )
         first = Stage("pretraining", steps, masked)
     elif _all_linked(languages, paired):
-        first = Stage("supervised", steps, _round(size, (supervised, 4), (denoising, 1)))
+        first = Stage("supervised", steps, _round(size, (supervised, 4), (denoising, 1)), answers="lexicon")
     else:
         first = Stage("lexicon", steps, everything, answers="lexicon")
     return share_steps(

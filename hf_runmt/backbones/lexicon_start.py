@@ -1,5 +1,7 @@
 """First weights that are already near to translating word by word."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -19,7 +21,7 @@ def start_from_lexicon(model: RunmtForConditionalGeneration, lexicon: Lexicon) -
     embeddings.copy_(F.normalize(embeddings))
     identity = torch.eye(model.config.d_model)
     for layer in model.decoder.layers:
-        attention = layer.source_attention
+        attention: Any = layer.source_attention
         attention.q_proj.weight += 0.7 * identity
         attention.kv_proj.weight += torch.cat([0.7 * identity, identity])
         attention.out_proj.weight += identity
@@ -33,9 +35,8 @@ def _token_links(lexicon: Lexicon, size: int) -> Tensor:
             for translation, probability in translations:
                 linked = [(a, b) for a in word for b in translation]
                 pairs += linked
-                weights += [probability / (rank + 100) / len(linked)] * len(
-                    linked
-                )  # Rank stands for frequency.
+                weight = probability / (rank + 100)  # Rank stands for frequency.
+                weights += [weight / len(linked)] * len(linked)
     one_way = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
     indices, values = torch.cat([one_way, one_way.flip(0)], 1), torch.tensor(weights * 2)
     values /= torch.zeros(size).index_add_(0, indices[0], values)[indices[0]]

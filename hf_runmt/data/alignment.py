@@ -29,7 +29,7 @@ def align_words(rows: Sequence[Sequence[np.ndarray]], first: WordText, second: W
     width = second.edge + 2
     keys, kind = np.unique(words[0][places[0]] * width + words[1][places[1]], return_inverse=True)
     ends = np.divmod(keys, width)
-    counts = np.ones(len(keys))
+    counts: np.ndarray = np.ones(len(keys))
     for _ in range(PASSES):
         shares = []
         for side in (0, 1):

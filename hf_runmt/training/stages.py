@@ -33,7 +33,8 @@ class Stage:
 
     Attributes:
         steps: Optimiser updates.
-        answers: What translates for the objectives: the model, or an induced lexicon.
+        answers: What translates for the objectives: the model, or an induced lexicon. In the first
+            stage, the lexicon also sets the first weights.
         decoder_from_encoder: Begin by copying the encoder into the decoder, as XLM does after MLM.
         training: Training arguments for this stage alone.
     """

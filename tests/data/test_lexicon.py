@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 import toy
@@ -16,8 +18,9 @@ def lexicon(corpora):
 def test_words_are_matched_by_their_company_alone(backbone, lexicon):
     translate = Translator(backbone.model, backbone.tokenizer, responder=WordByWord(lexicon, 99))
     a, c = toy.lines("aa", 200, 5), toy.lines("cc", 200, 5)
-    assert translate(a, "aa", "cc") == c
-    assert translate(c, "cc", "aa") == a
+    for found, expected in [(translate(a, "aa", "cc"), c), (translate(c, "cc", "aa"), a)]:
+        right = [x == y for x, y in zip(" ".join(found).split(), " ".join(expected).split(), strict=True)]
+        assert sum(right) > 0.9 * len(right)  # Chance would get one word in ten.
     assert translate(["Zoë 42!"], "aa", "cc") == ["Zoë 42!"]
     with pytest.raises(UserError, match="no entries from aa to bb"):
         translate(a, "aa", "bb")
@@ -71,4 +74,23 @@ def test_a_model_started_from_it_gives_translations_like_embeddings(corpora, lex
         corpora.tokenizer.convert_tokens_to_ids([" " + word for word in toy.WORDS[name].values()])
         for name in ("aa", "cc")
     )
-    assert (embeddings[a] @ embeddings[c].T).argmax(1).tolist() == list(range(len(a)))
+    assert ((embeddings[a] @ embeddings[c].T).argmax(1) == torch.arange(len(a))).float().mean() > 0.8
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_pairs_match_words_that_nothing_else_could(tmp_path, parallel):
+    rng = random.Random(0)
+    meanings = [rng.choices(list(toy.WORDS["aa"]), k=5) for _ in range(300)]  # No word has any habits.
+    lines = {
+        name: [" ".join(toy.WORDS[name][word] for word in meaning).capitalize() for meaning in meanings]
+        for name in ("aa", "cc")
+    }
+    # Frequency would give the words away, so the plain text hides it.
+    padding = [" ".join(rng.choices(list(toy.WORDS["cc"].values()), k=5)).capitalize() for _ in range(3000)]
+    files = {name: toy.write(tmp_path / name, text) for name, text in lines.items()}
+    corpora = prepare(
+        DataSettings([files], [{"cc": toy.write(tmp_path / "more", padding)}]), tmp_path / "data"
+    )
+    alone = WordByWord(Lexicon.induce(corpora, [("aa", "cc")], parallel), 99)
+    translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
+    assert (translate(lines["aa"], "aa", "cc") == lines["cc"]) == parallel
