@@ -9,6 +9,7 @@ from typing import Any
 _HOMES = {
     "Corpora": "data.corpora",
     "DataSettings": "data.settings",
+    "JointTrainer": "training.joint.trainer",
     "Lexicon": "data.lexicon",
     "RunmtConfig": "auto",
     "RunmtForConditionalGeneration": "auto",

@@ -16,6 +16,7 @@ Any other setting of a recipe is a flag too:
   plan      --round_tokens, the batch size of a whole round
   data      --vocab_size, --max_length, --upsampling
   model     --d_model, --ffn_dim, --encoder_layers, --decoder_layers, --dropout, --pre_norm, ...
+  joint EM  --iterations, --k, --beam, --weights, --sample, --tagged, --separate_models, ...
   training  --max_steps, --seed, --learning_rate, --update, and the other
             fields of Seq2SeqTrainingArguments
 """
@@ -86,7 +87,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--data_dir", type=Path, metavar="DIR", help="where a recipe's files are (default: beside it)"
     )
     parser.add_argument(
-        "--method", action=_Setting, help="unmt, runmt or supervised (default: chosen from the files)"
+        "--method", action=_Setting, help="unmt, runmt, joint or supervised (default: chosen from the files)"
     )
     parser.add_argument("--encoding", action=_Setting, help="of the files (default: utf-8)")
 

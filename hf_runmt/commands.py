@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import transformers
 
 from hf_runmt.data.reading import read_aligned, zip_lines
+from hf_runmt.data.storage import read_json
 from hf_runmt.evaluation.testing import format_scores, score_directions
 from hf_runmt.model.errors import UserError
 from hf_runmt.translator import LINES_AT_ONCE, Translation, Translator
@@ -48,7 +49,11 @@ def prepare(args: argparse.Namespace) -> None:
 
 
 def train(args: argparse.Namespace) -> list[dict[str, Any]] | None:
+    from hf_runmt.training.joint.driver import ITERATIONS, format_iterations
+
     scores = _run(args).train()
+    if scores is not None and (records := read_json(args.output_dir / ITERATIONS)):
+        print(format_iterations(records) + "\n\nTest scores:" * bool(scores))
     if scores:
         print(format_scores(scores))
     if scores is not None:

@@ -17,6 +17,7 @@ from hf_runmt.data.vocabulary import default_vocab_size
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import MLM, RABT, TLM, XBT, BackTranslation, Denoising, Objective, Supervised
 from hf_runmt.recipe import Method, Recipe
+from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
@@ -61,34 +62,67 @@ GPU_SIZES = (
 )
 
 
-def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware) -> Recipe:
-    """Fill in whatever `recipe` leaves open, given about how many `words` each language has."""
+def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_words: float = 20) -> Recipe:
+    """Fill in whatever `recipe` leaves open, given about how many words each language and a sentence have."""
     data, total = recipe.data, sum(words.values())
     size = next(size for size in (GPU_SIZES if hardware.accelerated else CPU_SIZES) if total <= size.words)
     vocab_size = data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
     data = dataclasses.replace(data, vocab_size=vocab_size)
     method, model, training, stages = recipe.method, dict(recipe.model), dict(recipe.training), recipe.stages
-    if not stages:
-        method = method or choose_method(data)
+    joint, planned = dict(recipe.joint), not stages
+    if planned:
+        method = method or ("joint" if joint else choose_method(data))
+        if joint and method != "joint":
+            raise UserError(f"{next(iter(joint))} is a setting of joint EM, not of --method {method}.")
         size = dataclasses.replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
         pretrain = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS
-        stages = _stages(method, data, size, _steps(method, total, size, hardware), pretrain)
+        steps = _steps(method, total, size, hardware)
+        if method == "joint":
+            joint.setdefault("pair", _joint_pair(data, words))
+            stages, joint["batch_tokens"] = _joint_stages(data, JointSettings(**joint), size, steps)
+            joint |= recipe.joint
+        else:
+            stages = _stages(method, data, size, steps, pretrain)
         if "learning_rate" not in training:
             for stage in stages[1:]:
                 stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
-        model = {**_shape(size, method, hardware, model), **model}
+        model = {**_shape(size, _dropout(method, total, hardware), model), **model}
         training = {**_training(size, hardware, training), **training}
     if "max_steps" in training:
         stages = share_steps(stages, training.pop("max_steps"))
-    return Recipe(
-        data, method, recipe.round_tokens, dataclasses.asdict(ModelSettings(**model)), training, stages
-    )
+    if joint or stages[-1].joint:
+        settings = JointSettings(**{"pair": joint.get("pair") or _joint_pair(data, words), **joint})
+        joint = dataclasses.asdict(settings)
+        if planned and "iteration_sentences" not in recipe.joint and settings.iterations:
+            # Translate no more than an M-step has time to read.
+            tokens = stages[-1].steps * settings.batch_tokens * hardware.processes / settings.iterations
+            joint["iteration_sentences"] = math.ceil(tokens / sentence_words / settings.k)
+    model = dataclasses.asdict(ModelSettings(**model))
+    return Recipe(data, method, recipe.round_tokens, model, training, stages, joint)
 
 
 def choose_method(data: DataSettings) -> Method:
     if not data.parallel:
         return "unmt"
+    if data.mono and _all_linked(data.languages, data.paired):
+        return "joint"
     return "runmt" if _unpaired(data.languages, data.paired) else "supervised"
+
+
+def _joint_pair(data: DataSettings, words: Mapping[str, int]) -> Pair:
+    """The pair with plain text on the most sides and, of those, with the least text."""
+    plain = [language for files in data.mono for language in files]
+    if not data.paired:
+        raise UserError("The joint method needs --parallel text. With plain text only, use --method unmt.")
+    for language in plain:
+        if not any(language in pair for pair in data.paired):
+            raise UserError(
+                f"Joint EM cannot use the --mono text in {language}, as no --parallel text has it. "
+                "Check its code, or use --method runmt to learn it without pairs."
+            )
+    return max(
+        data.paired, key=lambda pair: (len(set(pair) & set(plain)), -sum(map(words.__getitem__, pair)))
+    )
 
 
 def _unpaired(languages: Sequence[str], paired: Sequence[Pair]) -> list[Pair]:
@@ -124,15 +158,7 @@ def _stages(method: Method, data: DataSettings, size: Size, steps: int, pretrain
         return [Stage("supervised", steps, _round(size, (supervised, 1)), answers="lexicon")]
     denoising = [Denoising(language) for language in languages]
     back = [BackTranslation(*direction) for direction in _both_ways(unpaired)]
-    triples = [
-        (source, reference, target)
-        for source, reference in paired
-        for target in languages
-        if {(source, target), (reference, target)} & set(_both_ways(unpaired))
-        and target not in (source, reference)
-    ]
-    # RAT is left out: it trains on the model's own output, and makes a weak model collapse.
-    agreement = [kind(*triple) for triple in triples for kind in (RABT, XBT)]
+    agreement = _agreement(languages, paired, unpaired)
     everything = _round(size, (back, 4), (agreement, 2), (supervised, 2), (denoising, 3))
     if pretrain:
         masked = _round(
@@ -146,6 +172,44 @@ def _stages(method: Method, data: DataSettings, size: Size, steps: int, pretrain
     return share_steps(
         [first, Stage("self-training", steps, everything, decoder_from_encoder=pretrain)], steps
     )
+
+
+def _agreement(languages: Sequence[str], paired: Sequence[Pair], weak: Sequence[Pair]) -> list[Objective]:
+    """Every corpus teaches each language that one of its own has a `weak` link with.
+
+    RAT is left out: it trains on the model's own output, and makes a weak model collapse.
+    """
+    return [
+        kind(source, reference, target)
+        for source, reference in paired
+        for target in languages
+        if {(source, target), (reference, target)} & set(_both_ways(weak))
+        and target not in (source, reference)
+        for kind in (RABT, XBT)
+    ]
+
+
+def _joint_stages(
+    data: DataSettings, settings: JointSettings, size: Size, steps: int
+) -> tuple[list[Stage], int]:
+    """The stages, and the tokens that an M-step gives to the pairs of each direction."""
+    languages, paired, own = data.languages, data.paired, settings.directions
+    unpaired = _unpaired(languages, paired)
+    supervised = [Supervised(*direction) for direction in _both_ways(paired)]
+    denoising = [Denoising(language) for language in languages]
+    back = [BackTranslation(*direction) for direction in _both_ways(unpaired)]
+    agreement = _agreement(languages, paired, [*unpaired, settings.pair])
+    by_lexicon = back + [BackTranslation(*direction) for direction in own]
+    start = _round(size, (by_lexicon, 4), (agreement, 2), (supervised, 4), (denoising, 3))
+    others = [objective for objective in supervised if objective.reads not in own]
+    placeholder = Supervised(*settings.pair)
+    pairs, *beside = _round(size, ([placeholder], 6), (others, 2), (back, 2), (agreement, 2))
+    # The pairs' weight is 1 in an M-step.
+    beside = [
+        dataclasses.replace(o, weight=round(o.weight_at(0) / pairs.weight_at(0), 4).item()) for o in beside
+    ]
+    stages = [Stage("lexicon", 1, start, answers="lexicon"), Stage("joint", 3, beside, joint=True)]
+    return share_steps(stages, steps), pairs.batch_tokens // 2
 
 
 def _round(size: Size, *groups: tuple[Sequence[Objective], float]) -> list[Objective]:
@@ -168,7 +232,14 @@ def _steps(method: Method, words: int, size: Size, hardware: Hardware) -> int:
     return int(round(min(max(steps, 500), most), -1))
 
 
-def _shape(size: Size, method: Method, hardware: Hardware, given: Mapping[str, Any]) -> dict[str, Any]:
+def _dropout(method: Method, words: int, hardware: Hardware) -> float:
+    """Real pairs are read many times over. Noised and generated ones are never quite the same twice."""
+    if method == "supervised" and words < 1e6:
+        return 0.3 if words < 2e5 else 0.2
+    return 0.1 if hardware.accelerated or method in ("supervised", "joint") else 0.0
+
+
+def _shape(size: Size, dropout: float, given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "d_model": size.width,
         "ffn_dim": 4 * given.get("d_model", size.width),
@@ -176,7 +247,7 @@ def _shape(size: Size, method: Method, hardware: Hardware, given: Mapping[str, A
         "decoder_layers": size.layers,
         "num_attention_heads": size.heads,
         "activation_function": "relu",
-        "dropout": 0.1 if hardware.accelerated or method == "supervised" else 0.0,
+        "dropout": dropout,
     }
 
 
@@ -213,9 +284,13 @@ def describe_plan(recipe: Recipe) -> str:
         f"up to {recipe.data.vocab_size:,} tokens."
     ]
     for number, stage in enumerate(recipe.stages, 1):
-        names = dict.fromkeys(objective.name for objective in stage.objectives)
+        names = list(dict.fromkeys(objective.name for objective in stage.objectives))
+        if stage.joint:
+            pair, iterations = "-".join(recipe.joint["pair"]), recipe.joint["iterations"]
+            names.insert(0, f"weighted {pair} pairs in up to {iterations} iterations")
         lines.append(f"  {number}. {stage.name}: {stage.steps:,} steps of {', '.join(names)}")
     read = [set(objective.reads) for stage in recipe.stages for objective in stage.objectives]
+    read += [{language} for language in recipe.joint.get("pair", ())]
     for files in recipe.data.training:
         if not any(languages <= set(files) for languages in read):
             lines.append(f"  No objective reads {describe(files)}, so it shapes only the vocabulary.")

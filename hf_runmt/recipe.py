@@ -18,8 +18,10 @@ from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.reading import read_lines
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.model.errors import UserError
-from hf_runmt.objectives import OBJECTIVES, Objective
+from hf_runmt.objectives import OBJECTIVES, Objective, Supervised
 from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.joint.driver import model_directions, stage_for
+from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.rounds import Timetable
 from hf_runmt.training.stages import Stage
 
@@ -37,7 +39,7 @@ _REFUSED = {
     "hub_token": "a recipe is saved as plain text",
 }
 
-Method = Literal["unmt", "runmt", "supervised"]
+Method = Literal["unmt", "runmt", "joint", "supervised"]
 Settings = TypeVar("Settings")
 
 
@@ -48,6 +50,7 @@ class Recipe:
     round_tokens: Also guides the planner: the target tokens of all a round's batches, for each process.
     model: Fields of `ModelSettings`.
     training: Training arguments for every stage. `max_steps` is shared among them in proportion.
+    joint: Fields of `JointSettings`, for a last stage that is marked `joint`.
     """
 
     data: DataSettings
@@ -56,20 +59,52 @@ class Recipe:
     model: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     stages: list[Stage] = field(default_factory=list)
+    joint: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
 
     def check(self) -> None:
         """Refuse what would otherwise fail only once training had begun."""
         if self.data.max_length >= ModelSettings(**self.model).max_position_embeddings:
             raise UserError("max_length must be below the model's max_position_embeddings.")
+        if self.joint or any(stage.joint for stage in self.stages):
+            self._check_joint()
         for stage in self.stages:
             summed = {**self.training, **stage.training}.get("update", "summed") == "summed"
-            Timetable(stage.objectives, summed, stage.steps)
+            if not stage.joint:
+                Timetable(stage.objectives, summed, stage.steps)
             for objective in stage.objectives:
                 if unknown := set(objective.languages) - set(self.data.languages):
                     raise UserError(f"{objective.label}: there is no text in {min(unknown)}.")
                 if not any(set(objective.reads) <= set(files) for files in self.data.training):
                     raise UserError(f"{objective.label} needs parallel text in {'-'.join(objective.reads)}.")
+
+    def _check_joint(self) -> None:
+        *before, last = self.stages
+        if not before or not last.joint or any(stage.joint for stage in before):
+            raise UserError(
+                "Joint EM needs a stage to start from, and `joint: true` on the last stage alone."
+            )
+        if last.answers != "model" or last.decoder_from_encoder:
+            raise UserError(f"The joint stage {last.name} takes neither answers nor decoder_from_encoder.")
+        settings = JointSettings(**self.joint)
+        first, second = settings.pair
+        if not {(first, second), (second, first)} & set(self.data.paired):
+            raise UserError(f"Joint EM needs --parallel text in {first} and {second}.")
+        if not any((first in files) != (second in files) for files in self.data.training):
+            raise UserError(f"Joint EM needs --mono text in {first} or {second}. Or use --method supervised.")
+        if last.steps < settings.iterations:
+            raise UserError(
+                f"{settings.iterations} iterations cannot share {last.steps} steps. Raise max_steps."
+            )
+        for name, directions in model_directions(settings).items():
+            trained = {
+                (objective.source, objective.target)
+                for stage in [stage_for(stage, name, directions) for stage in self.stages][:-1]
+                for objective in stage.objectives
+                if isinstance(objective, Supervised)
+            }
+            if missing := set(directions) - trained:
+                raise UserError(f"Joint EM needs an earlier stage with supervised {'-'.join(min(missing))}.")
 
 
 class _Loader(yaml.SafeLoader):
@@ -112,7 +147,9 @@ def load_recipe(
     _refuse_unknown(raw, _field_types(Recipe), "recipe key")
     if _convert(int, raw.get("format_version", FORMAT_VERSION), "format_version") > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer hf_runmt. Upgrade to open it.")
-    data, model, training = (_mapping(raw.get(key), key) for key in ("data", "model", "training"))
+    data, model, training, joint = (
+        _mapping(raw.get(key), key) for key in ("data", "model", "training", "joint")
+    )
     for key in FILE_KEYS:
         groups = data.get(key) or []
         groups = _convert(
@@ -129,6 +166,7 @@ def load_recipe(
         (data, _field_types(DataSettings)),
         (model, _field_types(ModelSettings)),
         (training, _training_types()),
+        (joint, _field_types(JointSettings)),
     ]
     _refuse_unknown(flags, [key for _, keys in homes for key in keys], "flag", "--")
     for key, value in flags.items():
@@ -149,6 +187,7 @@ def load_recipe(
         model=_typed(model, _field_types(ModelSettings), "model"),
         training=_training(training, "training"),
         stages=[_stage(stage) for stage in stages],
+        joint=_typed(joint, _field_types(JointSettings), "joint"),
     )
 
 
@@ -212,6 +251,8 @@ def _convert(kind: Any, value: Any, where: str) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return _build(kind, _mapping(value, where), where)
     options = typing.get_args(kind)
+    if typing.get_origin(kind) is tuple and isinstance(value, str):
+        value = value.split(",")
     if bool in options and str in options and value in ("true", "false"):
         return value == "true"
     try:

@@ -17,14 +17,17 @@ from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint, prepare
 from hf_runmt.data.reading import read_aligned
-from hf_runmt.data.survey import survey
+from hf_runmt.data.storage import read_json, write_text
+from hf_runmt.data.survey import Survey, survey
 from hf_runmt.decoding import WordByWord
 from hf_runmt.evaluation.testing import score_directions
 from hf_runmt.model.errors import UserError
 from hf_runmt.planning import Hardware, describe_plan, plan
 from hf_runmt.recipe import FILE_KEYS, Recipe, load_recipe, to_plain, to_yaml
+from hf_runmt.training.joint.driver import BOTH, JointEM
+from hf_runmt.training.joint.settings import MIN_PAIRS, JointSettings
 from hf_runmt.training.stages import LEXICON, stage_arguments, train_stages
-from hf_runmt.translator import Translator
+from hf_runmt.translator import DIRECTIONS, Translator
 
 logger = logging.getLogger(__name__)
 
@@ -51,14 +54,32 @@ class Run:
         with self._locked() if state.is_main_process else contextlib.nullcontext():
             if state.is_main_process:
                 self._prepare()
-            self.recipe = recipe = broadcast_object_list([self.recipe])[0]
-            if not (self.folder / "config.json").exists():
-                arguments = stage_arguments(recipe.stages, recipe.training, self.folder)
-                corpora, settings = Corpora(self.folder / "data"), ModelSettings(**recipe.model)
-                model = train_stages(recipe.stages, arguments, settings, corpora, self.folder)
-                if state.is_main_process:
-                    self._install(model)
+            self.recipe = broadcast_object_list([self.recipe])[0]
+            if not self._finished:
+                self._train(state.is_main_process)
             return self._test() if state.is_main_process else None
+
+    @property
+    def _finished(self) -> bool:
+        return (self.folder / "config.json").exists() or (self.folder / DIRECTIONS).exists()
+
+    def _train(self, install: bool) -> None:
+        recipe, corpora = self.recipe, Corpora(self.folder / "data")
+        shape, serves = ModelSettings(**recipe.model), {}
+        if recipe.joint:
+            loop = JointEM(
+                JointSettings(**recipe.joint), recipe.stages, recipe.training, corpora, self.folder
+            )
+            models, serves = loop.train(shape), loop.serves
+        else:
+            arguments = stage_arguments(recipe.stages, recipe.training, self.folder)
+            models = {BOTH: train_stages(recipe.stages, arguments, shape, corpora, self.folder)}
+        if install:
+            for name, model in models.items():
+                _install(model, self.folder / name)
+            if BOTH not in models:
+                entries = [{"source": a, "target": b, "folder": name} for name, [(a, b)] in serves.items()]
+                write_text(self.folder / DIRECTIONS, json.dumps(entries, indent=2))
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -87,7 +108,7 @@ class Run:
     def _prepare(self) -> Corpora:
         asked, data = self.recipe, fingerprint(self.recipe.data)
         request = _identity(asked, data)
-        saved = json.loads((self.folder / RUN).read_text("utf-8")) if (self.folder / RUN).exists() else {}
+        saved = read_json(self.folder / RUN, {})
         if saved.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
             raise UserError(f"{self.folder} was made by a newer hf_runmt. Upgrade to resume it.")
         surveyed = None
@@ -97,7 +118,7 @@ class Run:
                 self.folder / RECIPE, {key: getattr(asked.data, key) for key in FILE_KEYS}, {}
             )
             self.recipe.training |= {key: value for key, value in asked.training.items() if key in INCIDENTAL}
-        elif (self.folder / "stages").exists() or (self.folder / "config.json").exists():
+        elif (self.folder / "stages").exists() or self._finished:
             changed = next(key for key in request if request[key] != saved["request"].get(key))
             changed = "text or data" if changed == "data" else changed
             raise UserError(
@@ -106,8 +127,10 @@ class Run:
             )
         else:
             surveyed = survey(asked.data)
-            self.recipe = plan(asked, surveyed.words, Hardware.here(asked.training.get("use_cpu", False)))
+            hardware = Hardware.here(asked.training.get("use_cpu", False))
+            self.recipe = plan(asked, surveyed.words, hardware, surveyed.sentence_words)
             self.recipe.check()
+            _check_pairs(self.recipe, surveyed)
             stage_arguments(self.recipe.stages, self.recipe.training, self.folder)
             self._save_plan(request, saved)
         logger.info("%s", describe_plan(self.recipe))
@@ -128,22 +151,17 @@ class Run:
             shutil.rmtree(self.folder / "data", ignore_errors=True)
         (self.folder / LEXICON).unlink(missing_ok=True)
         # First claim the folder, and vouch for the recipe only once it is whole.
-        _write(self.folder / RUN, json.dumps({"format_version": FORMAT_VERSION}))
-        _write(self.folder / RECIPE, to_yaml(self.recipe))
-        _write(
+        write_text(self.folder / RUN, json.dumps({"format_version": FORMAT_VERSION}))
+        write_text(self.folder / RECIPE, to_yaml(self.recipe))
+        write_text(
             self.folder / RUN,
             json.dumps({"format_version": FORMAT_VERSION, "request": request, "plan": planned}),
         )
 
-    def _install(self, model: Path) -> None:
-        """`config.json` comes last: it is what marks the folder as a model, and the run as finished."""
-        shutil.copytree(model, self.folder, ignore=shutil.ignore_patterns("config.json"), dirs_exist_ok=True)
-        _write(self.folder / "config.json", (model / "config.json").read_text("utf-8"))
-
     def _test(self) -> list[dict[str, Any]]:
         """Score the trained directions, beside the lexicon alone where there is one."""
         if (self.folder / SCORES).exists():
-            return json.loads((self.folder / SCORES).read_text("utf-8"))
+            return read_json(self.folder / SCORES)
         translator = Translator.from_pretrained(self.folder, PartialState().device)
         backbone = translator.backbone
         rows: list[dict[str, Any]] = []
@@ -164,16 +182,27 @@ class Run:
                     scored[row["source"], row["target"]]["lexicon_bleu"] = row["bleu"]
             rows += scored.values()
         if rows:
-            _write(self.folder / SCORES, json.dumps(rows, indent=2))
+            write_text(self.folder / SCORES, json.dumps(rows, indent=2))
         return rows
+
+
+def _install(model: Path, folder: Path) -> None:
+    """`config.json` comes last: it is what marks the folder as a model, and the run as finished."""
+    shutil.copytree(model, folder, ignore=shutil.ignore_patterns("config.json"), dirs_exist_ok=True)
+    write_text(folder / "config.json", (model / "config.json").read_text("utf-8"))
+
+
+def _check_pairs(recipe: Recipe, surveyed: Survey) -> None:
+    if recipe.joint:
+        first, second = pair = recipe.joint["pair"]
+        count = sum(len(corpus.sample) for corpus in surveyed.corpora if set(pair) <= set(corpus.files))
+        if count < MIN_PAIRS:
+            raise UserError(
+                f"Joint EM needs at least {MIN_PAIRS} {first}-{second} pairs to learn from, and has {count}. "
+                "Add more, or use --method unmt, which needs none."
+            )
 
 
 def _identity(recipe: Recipe, data: dict[str, Any]) -> dict[str, Any]:
     training = {key: value for key, value in recipe.training.items() if key not in INCIDENTAL}
     return json.loads(json.dumps({**to_plain(recipe), "data": data, "training": to_plain(training)}))
-
-
-def _write(path: Path, text: str) -> None:
-    draft = path.with_name(path.name + ".incomplete")
-    draft.write_text(text, "utf-8")
-    draft.replace(path)

@@ -14,6 +14,7 @@ import torch
 from hf_runmt.backbones import backbone_for
 from hf_runmt.backbones.creation import load_model
 from hf_runmt.batches import Request, Search, Sentences
+from hf_runmt.data.storage import read_json
 from hf_runmt.decoding import Engine, Responder
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import find_language
@@ -21,6 +22,7 @@ from hf_runmt.model.normalization import is_unspaced
 
 logger = logging.getLogger(__name__)
 
+DIRECTIONS = "directions.json"  # In place of a model, names the subfolder that serves each direction.
 LINES_AT_ONCE = 4096
 # After closing punctuation, but not after initials and short titles ("J.", "Mr.") or before lower case.
 _SENTENCE_END = regex.compile(
@@ -70,6 +72,15 @@ class Translator:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError, ImportError):
             raise UserError(f"There is no device {str(device)!r} here. Try cpu.") from None
+        if entries := read_json(Path(name) / DIRECTIONS):
+            return SeparateModels(
+                {
+                    (entry["source"], entry["target"]): cls.from_pretrained(
+                        Path(name) / entry["folder"], device, use_vocabulary_mask
+                    )
+                    for entry in entries
+                }
+            )
         model, tokenizer = load_model(name)
         return cls(model.to(device), tokenizer, use_vocabulary_mask)
 
@@ -82,6 +93,10 @@ class Translator:
         """The directions that the model was trained on or, where it does not say, all of them."""
         trained = getattr(self.backbone.model.config, "directions", None)
         return [(source, target) for source, target in trained or itertools.permutations(self.languages, 2)]
+
+    def serves(self, source: str, target: str) -> bool:
+        """Whether it can attempt a direction, trained or not."""
+        return True
 
     def __call__(self, lines: Sequence[str], source: str, target: str, **options: Any) -> list[str]:
         """One translation for each line. The options are those of `candidates`."""
@@ -206,6 +221,31 @@ class Translator:
                 if score > -math.inf or not found[numbers[row]]:
                     found[numbers[row]].append(Translation(text, score, length + 1))
         return found
+
+
+class SeparateModels(Translator):
+    """Hands each direction to a model of its own."""
+
+    def __init__(self, translators: Mapping[tuple[str, str], Translator]) -> None:
+        first = next(iter(translators.values())).backbone
+        super().__init__(first.model, first.tokenizer)
+        self.translators = translators
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        return list(self.translators)
+
+    def serves(self, source: str, target: str) -> bool:
+        return (source, target) in self.translators
+
+    def candidates(
+        self, lines: Sequence[str], source: str, target: str, **options: Any
+    ) -> list[list[Translation]]:
+        direction = find_language(source, self.languages), find_language(target, self.languages)
+        if not self.serves(*direction) or options.get("via") or options.get("agree"):
+            known = " and ".join(f"from {first} to {second}" for first, second in self.translators)
+            raise UserError(f"These models translate only {known}, directly and from one source.")
+        return self.translators[direction].candidates(lines, source, target, **options)
 
 
 def _joined(pieces: Sequence[list[Translation]]) -> list[Translation]:

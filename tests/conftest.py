@@ -9,6 +9,7 @@ from transformers import MBart50Tokenizer, MBartConfig, MBartForConditionalGener
 
 from hf_runmt import prepare
 from hf_runmt.backbones import backbone_for
+from hf_runmt.cli import main
 
 torch.set_num_threads(1)  # Tiny models only lose by more.
 
@@ -57,3 +58,13 @@ def mbart(request):
     model.final_logits_bias[0, tokenizer.all_special_ids] = -100  # as a trained one has learned
     model.final_logits_bias[0, tokenizer.eos_token_id] = 2.5
     return backbone_for(model, tokenizer)
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return call

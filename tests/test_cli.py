@@ -8,22 +8,13 @@ import filelock
 import pytest
 import toy
 import yaml
+from toy import assert_refused
 
 from hf_runmt import Translator, commands
 from hf_runmt.cli import main
 from hf_runmt.training.trainer import RunmtTrainer
 
 TINY = ["--d_model", "32", "--encoder_layers", "1", "--decoder_layers", "1"]
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*words):
-        capsys.readouterr()
-        status = main([str(word) for word in words])
-        return status, *capsys.readouterr()
-
-    return call
 
 
 def flags(data):
@@ -95,14 +86,6 @@ def test_translate(cli, run, tmp_path, monkeypatch):
     assert [each[-1]["score"] for each in found] == pytest.approx(
         [each[-1].score for each in expected], abs=1e-3
     )
-
-
-def assert_refused(result, *phrases):
-    status, out, err = result
-    message = err.splitlines()[-1]
-    assert (status, out) == (1, "")
-    assert message.startswith("hf-runmt: ")
-    assert all(phrase in message for phrase in phrases), message
 
 
 @pytest.mark.parametrize(

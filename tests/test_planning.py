@@ -30,6 +30,9 @@ def labels(recipe, *names):
         ("en-fr", "ro", "runmt", "lexicon self-training"),
         ("en-fr fr-ro", "", "runmt", "supervised self-training"),
         ("en-fr de-ro", "", "runmt", "lexicon self-training"),
+        ("fa-es", "fa es", "joint", "lexicon joint"),
+        ("fa-es", "es", "joint", "lexicon joint"),
+        ("fa-es en-es", "fa", "joint", "lexicon joint"),
         ("en-fr", "", "supervised", "supervised"),
         ("en-fr-ro", "", "supervised", "supervised"),
     ],
@@ -44,6 +47,13 @@ def test_every_reference_serves_every_language_that_it_can_and_rat_is_left_out()
     two_corpora = planned("en-fr fr-ro")
     assert labels(two_corpora, "rabt") == {"rabt_en-fr-ro", "rabt_fr-ro-en"}
     assert labels(two_corpora, "bt") == {"bt_en-ro", "bt_ro-en"}
+
+
+def test_joint_em_takes_the_pair_with_plain_text_and_a_reference_corpus_joins_in():
+    recipe = planned("en-es fa-es", "fa es")
+    assert recipe.joint["pair"] == ("es", "fa")
+    assert labels(recipe, "rabt", "xbt") >= {"rabt_en-es-fa", "xbt_en-es-fa"}
+    assert labels(recipe, "supervised") == {"supervised_en-es", "supervised_es-en"}
 
 
 def test_unmt_uses_no_pairs_even_when_there_are_some():

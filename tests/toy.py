@@ -92,3 +92,11 @@ def sentences(backbone, language, count=12, seed=5):
 def loopback_rendezvous():
     with socket.create_server(("127.0.0.1", 0)) as free:
         return ["--master_addr=127.0.0.1", f"--master_port={free.getsockname()[1]}"]
+
+
+def assert_refused(result, *phrases):
+    status, out, err = result
+    message = err.splitlines()[-1]
+    assert (status, out) == (1, "")
+    assert message.startswith("hf-runmt: ")
+    assert all(phrase in message for phrase in phrases), message

@@ -5,9 +5,11 @@ import zlib
 from collections.abc import Sequence
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from hf_runmt.batches import Sentences
-from hf_runmt.data.corpora import Corpora, Corpus
+from hf_runmt.batches import Sentences, Vocabulary
+from hf_runmt.data.corpora import Corpus
 
 
 class BatchStream:
@@ -20,15 +22,15 @@ class BatchStream:
 
     def __init__(
         self,
-        corpora: Corpora,
+        corpora: Sequence[Corpus],
+        vocabulary: Vocabulary,
         languages: Sequence[str],
         tokens: int,
         sentences: int | None = None,
         name: str = "",
         seed: int = 0,
     ) -> None:
-        self._languages, self._vocabulary = languages, corpora.vocabulary
-        self._corpora = corpora.covering(languages)
+        self._corpora, self._vocabulary, self._languages = corpora, vocabulary, languages
         self._seed = [seed, zlib.crc32(name.encode())]
         self._spans = np.array(
             [
@@ -43,7 +45,8 @@ class BatchStream:
         """Batches in an epoch."""
         return len(self._spans)
 
-    def __getitem__(self, number: int) -> list[Sentences]:
+    def __getitem__(self, number: int) -> list[Sentences | Tensor]:
+        """The sentences of each language and then, if their corpus has any, their weights."""
         epoch, within = divmod(number, len(self))
         if epoch != self._epoch:
             self._epoch, self._order = (
@@ -53,7 +56,8 @@ class BatchStream:
         which, start, stop = self._spans[self._order[within]]
         corpus = self._corpora[which]
         rows = corpus.order[self._shuffled(corpus, np.arange(start, stop), epoch)].astype(np.int64)
-        return [Sentences.of(corpus.read(name, rows), name, self._vocabulary) for name in self._languages]
+        sides = [Sentences.of(corpus.read(name, rows), name, self._vocabulary) for name in self._languages]
+        return [*sides, *([] if corpus.weights is None else [torch.from_numpy(corpus.weights[rows])])]
 
     def _shuffled(self, corpus: Corpus, places: np.ndarray, epoch: int) -> np.ndarray:
         """Permute places among those of equal length. A stride does so with no table of the corpus's size."""

@@ -26,6 +26,7 @@ class Corpus:
         order: Row numbers, sorted by the length of the row's longest side.
         rows_by_length: How many rows have each length.
         dropped: How many lines were left out, by reason.
+        weights: One for each row, or `None`.
     """
 
     def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
@@ -34,6 +35,8 @@ class Corpus:
         self.rows_by_length = np.array(entry["rows_by_length"])
         self.dataset = Dataset.from_file(str(folder / f"{entry['name']}.arrow"))
         self.order = np.load(folder / f"{entry['name']}.order.npy", mmap_mode="r")
+        weights = folder / f"{entry['name']}.weights.npy"
+        self.weights = np.load(weights, mmap_mode="r") if weights.exists() else None
         # NumPy views of the mapped chunks are several times quicker than indexing the dataset.
         chunks = {language: self.dataset.data.column(language).chunks for language in self.languages}
         self._starts = np.cumsum([0, *map(len, chunks[self.languages[0]])])
@@ -47,6 +50,15 @@ class Corpus:
 
     def tokens(self, language: str) -> int:
         return sum(int(offsets[-1] - offsets[0]) for offsets, _ in self._views[language])
+
+    def predictions(self, language: str) -> float:
+        """The weighted number of tokens, with each sentence's `</s>`."""
+        if self.weights is None:
+            return self.tokens(language) + len(self)
+        chunks = zip(self._starts, self._views[language], strict=False)
+        return sum(
+            float(self.weights[at : at + len(ends) - 1] @ (np.diff(ends) + 1)) for at, (ends, _) in chunks
+        )
 
     def spread(self, count: int) -> np.ndarray:
         """The numbers of `count` evenly spaced rows."""
@@ -67,7 +79,7 @@ class Corpora:
 
     Attributes:
         valid: The user's aligned validation text.
-        held_out: Text set aside from each corpus whose languages `valid` does not cover.
+        held_out: Text set aside from each corpus whose languages no set of `valid` has.
         token_counts: [languages, vocabulary].
     """
 
@@ -89,6 +101,14 @@ class Corpora:
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         return describe_vocabulary(self.tokenizer)
+
+    @property
+    def validation(self) -> list[dict[str, list[str]]]:
+        return [*self.valid, *self.held_out]
+
+    def unpaired(self, language: str, other: str) -> list[Corpus]:
+        """The corpora in `language` that have no translation into `other`."""
+        return [corpus for corpus in self.covering([language]) if other not in corpus.languages]
 
     def covering(self, languages: Sequence[str]) -> list[Corpus]:
         """The corpora that have all of `languages` aligned."""

@@ -13,6 +13,7 @@ from hf_runmt.batches import Sentences
 from hf_runmt.data.alignment import align_words
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.induction import match_words
+from hf_runmt.data.storage import write_text
 from hf_runmt.data.words import Word, WordText, split_words
 from hf_runmt.model.errors import UserError
 
@@ -69,9 +70,7 @@ class Lexicon:
 
     def save(self, path: Path) -> None:
         entries = [[*direction, list(table.items())] for direction, table in self.tables.items()]
-        draft = path.with_suffix(".incomplete")
-        draft.write_text(json.dumps(entries), "utf-8")
-        draft.replace(path)
+        write_text(path, json.dumps(entries))
 
     @classmethod
     def load(cls, path: Path) -> "Lexicon":

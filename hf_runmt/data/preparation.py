@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import regex
-from datasets.arrow_writer import ArrowWriter
 
 from hf_runmt.data.corpora import FORMAT_VERSION, MANIFEST, Corpora
 from hf_runmt.data.reading import describe, zip_lines
 from hf_runmt.data.settings import DataSettings, Files
 from hf_runmt.data.survey import MAX_LINE_CHARACTERS, CorpusSurvey, Survey, content_digests, survey
 from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
+from hf_runmt.data.writing import CorpusWriter
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.normalization import normalize
 
@@ -70,11 +69,11 @@ def _tokenizer_digest(tokenizer: Any) -> str:
 
 def _write(data: DataSettings, surveyed: Survey, tokenizer: Any, folder: Path) -> dict[str, Any]:
     given = _Reserved([*surveyed.valid, *surveyed.test])
-    validated = {language for aligned in surveyed.valid for language in aligned}
     held_out = [
         aligned
         for corpus in surveyed.corpora
-        if not validated.issuperset(corpus.files) and (aligned := _hold_out(corpus, given))
+        if not any(set(corpus.files) <= set(given_set) for given_set in surveyed.valid)
+        and (aligned := _hold_out(corpus, given))
     ]
     reserved = _Reserved([*surveyed.valid, *surveyed.test, *held_out])
     tokenizer = tokenizer or _learn_vocabulary(data, surveyed, reserved)
@@ -153,36 +152,14 @@ def _write_corpus(
     counts: dict[str, np.ndarray],
     stem: Path,
 ) -> dict[str, Any]:
-    """Write a column of ids for each language, and the rows' order by length."""
     dropped: collections.Counter[str] = collections.Counter()
     rows = _clean(zip_lines(list(files.values()), data.encoding), files, reserved, dropped)
-    id_type = pa.list_(pa.uint16() if len(tokenizer) <= 2**16 else pa.int32())
-    lengths = [np.zeros(0, np.int32)]
-    schema = pa.schema(dict.fromkeys(files, id_type))
-    with ArrowWriter(path=str(stem.with_suffix(".arrow")), schema=schema) as writer:
+    with CorpusWriter(stem, list(files), len(tokenizer), data.max_length) as writer:
         while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
-            columns = {
-                language: pa.array(
-                    encode_lines(tokenizer, [row[language] for row in chunk], language), id_type
-                )
-                for language in files
-            }
-            longest = np.max([column.value_lengths().to_numpy() for column in columns.values()], axis=0)
-            fits = longest <= data.max_length
-            dropped.update(["too long"] * int((~fits).sum()))
-            columns = {language: column.filter(fits) for language, column in columns.items()}
-            for language, column in columns.items():
+            ids = {name: encode_lines(tokenizer, [row[name] for row in chunk], name) for name in files}
+            for language, column in writer.add(ids).items():
                 counts[language] += np.bincount(column.flatten().to_numpy(), minlength=len(tokenizer))
-            writer.write_table(pa.table(columns))
-            lengths.append(longest[fits])
-        writer.finalize()
-    length = np.concatenate(lengths)
-    if not len(length):
+    dropped.update(writer.entry["dropped"])
+    if not writer.entry["rows_by_length"]:
         raise _nothing_left(files, dropped)
-    np.save(stem.with_suffix(".order.npy"), np.argsort(length, kind="stable").astype(np.uint32))
-    return {
-        "name": stem.name,
-        "languages": list(files),
-        "rows_by_length": np.bincount(length).tolist(),
-        "dropped": dict(dropped),
-    }
+    return {**writer.entry, "dropped": dict(dropped)}

@@ -32,6 +32,10 @@ class Survey:
     def words(self) -> collections.Counter[str]:
         return sum((collections.Counter(corpus.words) for corpus in self.corpora), collections.Counter())
 
+    @property
+    def sentence_words(self) -> float:
+        return self.words.total() / sum(corpus.lines * len(corpus.files) for corpus in self.corpora)
+
 
 def survey(data: DataSettings) -> Survey:
     valid = [read_aligned(files, data.encoding) for files in data.valid]

@@ -27,9 +27,12 @@ _NAME_CHARACTER = regex.compile(r"[\p{Lu}\p{N}\p{Sc}\p{So}%]")
 
 
 def default_vocab_size(words: int, languages: int) -> int:
-    """Grows with the square root of the text, as the number of words seen often enough to learn does."""
+    """Grows with the square root of the text, as the number of words seen often enough to learn does.
+
+    A little text stops short of it, once every word that occurs twice is a token.
+    """
     size = min(9 * math.sqrt(words * languages), 60_000)
-    return max(1024, 256 * round(size / 256))
+    return max(6144, 256 * round(size / 256))
 
 
 def train_tokenizer(

@@ -24,4 +24,4 @@ class TranslationMetric(evaluate.Metric):
         )
 
     def _compute(self, predictions: list[str], references: list[str], language: str) -> dict[str, Any]:
-        return score(predictions, references, language)
+        return score(predictions, references, language, ("bleu", "chrf"))

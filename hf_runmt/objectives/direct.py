@@ -1,6 +1,7 @@
 """Objectives that need no generated text."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from hf_runmt.batches import Pairs, Sentences
 from hf_runmt.objectives.base import Objective
@@ -20,8 +21,8 @@ class Supervised(Objective):
     def reads(self) -> tuple[str, ...]:
         return self.source, self.target
 
-    def pairs(self, source: Sentences, target: Sentences) -> list[Pairs]:
-        return [Pairs(source, target)]
+    def pairs(self, source: Sentences, target: Sentences, weights: Any = None) -> list[Pairs]:
+        return [Pairs(source, target, weights)]
 
 
 @dataclass(frozen=True)

@@ -43,5 +43,4 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
                 raise UserError(f"{name} is not supported. Launch several processes with DDP.")
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "score"
-        self.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
         super().__post_init__()

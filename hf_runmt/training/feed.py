@@ -2,19 +2,19 @@
 
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from accelerate import Accelerator
+from transformers import Seq2SeqTrainingArguments
 
 from hf_runmt.backbones.base import Term
-from hf_runmt.batches import Batch, Pairs
+from hf_runmt.batches import Batch, Pairs, Vocabulary
 from hf_runmt.data.batching import BatchStream
-from hf_runmt.data.corpora import Corpora
+from hf_runmt.data.corpora import Corpus
 from hf_runmt.decoding import Responder
 from hf_runmt.objectives import Generating, Objective
-from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.rounds import Timetable, answer_all
 
 
@@ -26,28 +26,34 @@ class MicroBatch:
     objectives: list[Objective]
 
 
+class Reader(NamedTuple):
+    """An objective, and the corpora that it reads."""
+
+    objective: Objective
+    corpora: Sequence[Corpus]
+
+    def stream(self, vocabulary: Vocabulary, seed: int) -> BatchStream:
+        o = self.objective
+        return BatchStream(self.corpora, vocabulary, o.reads, o.batch_tokens, o.batch_size, o.stream, seed)
+
+
 class Feed:
     """Everything that it yields follows from the weights, the seeds, the process and the step number."""
 
     def __init__(
         self,
-        objectives: Sequence[Objective],
-        corpora: Corpora,
+        readers: Sequence[Reader],
+        vocabulary: Vocabulary,
         respond: Responder,
-        args: RunmtTrainingArguments,
+        args: Seq2SeqTrainingArguments,
         accelerator: Accelerator,
     ) -> None:
-        self._objectives, self._respond, self._args, self._accelerator = (
-            objectives,
-            respond,
-            args,
-            accelerator,
-        )
-        self.timetable = Timetable(objectives, args.update == "summed", args.max_steps)
+        self._objectives = [reader.objective for reader in readers]
+        self._respond, self._args, self._accelerator = respond, args, accelerator
+        summed = getattr(args, "update", "summed") == "summed"
+        self.timetable = Timetable(self._objectives, summed, args.max_steps)
         seed = args.seed if args.data_seed is None else args.data_seed
-        self._streams = [
-            BatchStream(corpora, o.reads, o.batch_tokens, o.batch_size, o.stream, seed) for o in objectives
-        ]
+        self._streams = [reader.stream(vocabulary, seed) for reader in readers]
 
     def starting_at(self, step: int) -> Iterator[MicroBatch]:
         """Lazy, so that each round's decode uses the weights left by the round before."""

@@ -1,9 +1,10 @@
 """Trains a model stage by stage, and picks up where it stopped."""
 
+import functools
 import json
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -18,7 +19,7 @@ from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective
 from hf_runmt.training.arguments import RunmtTrainingArguments
-from hf_runmt.training.trainer import RunmtTrainer
+from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
 logger = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class Stage:
         answers: What translates for the objectives: the model, or an induced lexicon. In the first
             stage, the lexicon also sets the first weights.
         decoder_from_encoder: Begin by copying the encoder into the decoder, as XLM does after MLM.
+        joint: Run joint EM, with `objectives` beside its pairs. `steps` counts all its M-steps together.
         training: Training arguments for this stage alone.
     """
 
@@ -44,12 +46,13 @@ class Stage:
     objectives: list[Objective]
     answers: Literal["model", "lexicon"] = "model"
     decoder_from_encoder: bool = False
+    joint: bool = False
     training: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.name.replace("-", "").replace("_", "").isalnum():
             raise UserError(f"The stage name {self.name!r} names a folder: use letters, digits and hyphens.")
-        if self.steps < 1 or not self.objectives:
+        if self.steps < 1 or not (self.objectives or self.joint):
             raise UserError(f"The stage {self.name} needs at least one step and one objective.")
 
     def arguments(
@@ -104,32 +107,37 @@ def train_stages(
     folder: Path,
 ) -> Path:
     """Train whatever is unfinished, and return the folder of the last stage's model."""
-    state = PartialState()
+
+    def build(number: int, previous: Path | None) -> RunmtTrainer:
+        stage, args = stages[number], arguments[number]
+        lexicon = _lexicon(stages, corpora, folder / LEXICON) if stage.answers == "lexicon" else None
+        set_seed(args.seed)
+        # A stage starts from files even when the stage before has just run, so resuming changes nothing.
+        model = load_model(previous)[0] if previous else new_model(corpora, settings, lexicon)
+        if stage.decoder_from_encoder:
+            model.copy_encoder_to_decoder()
+        title = f"[{number + 1}/{len(stages)}] {stage.name}"
+        return RunmtTrainer(
+            model, args, train_dataset=corpora, objectives=stage.objectives, lexicon=lexicon, title=title
+        )
+
     previous = None
-    for number, (stage, args) in enumerate(zip(stages, arguments, strict=True), 1):
-        result = Path(args.output_dir) / "model"
-        if not result.exists():
-            lexicon = _lexicon(stages, corpora, folder / LEXICON) if stage.answers == "lexicon" else None
-            set_seed(args.seed)
-            # A stage starts from files even when the stage before has just run, so resuming changes nothing.
-            model = load_model(previous)[0] if previous else new_model(corpora, settings, lexicon)
-            if stage.decoder_from_encoder:
-                model.copy_encoder_to_decoder()
-            trainer = RunmtTrainer(
-                model,
-                args,
-                train_dataset=corpora,
-                objectives=stage.objectives,
-                lexicon=lexicon,
-                title=f"[{number}/{len(stages)}] {stage.name}",
-            )
-            trainer.train(resume_from_checkpoint=_last_whole_checkpoint(Path(args.output_dir)))
-            if state.is_main_process:
-                _finish(trainer, result)
-            state.wait_for_everyone()
-        previous = result
+    for number, args in enumerate(arguments):
+        previous = train_once(args, functools.partial(build, number, previous))
     assert previous is not None
     return previous
+
+
+def train_once(args: RunmtTrainingArguments, build: Callable[[], RoundTrainer]) -> Path:
+    """The folder of the model that the trainer from `build` ends with. It trains only what is left."""
+    state, result = PartialState(), Path(args.output_dir) / "model"
+    if not result.exists():
+        trainer = build()
+        trainer.train(resume_from_checkpoint=_last_whole_checkpoint(result.parent))
+        if state.is_main_process:
+            _finish(trainer, result)
+        state.wait_for_everyone()
+    return result
 
 
 def _lexicon(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
@@ -161,7 +169,7 @@ def _last_whole_checkpoint(folder: Path) -> str | None:
     return str(max(whole)[1]) if whole else None
 
 
-def _finish(trainer: RunmtTrainer, result: Path) -> None:
+def _finish(trainer: RoundTrainer, result: Path) -> None:
     """Keep the stage's model and log. Its checkpoints have served their purpose."""
     draft = result.with_suffix(".incomplete")
     trainer.model.save_pretrained(draft)

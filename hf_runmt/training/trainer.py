@@ -1,4 +1,4 @@
-"""The trainer."""
+"""Rounds of objectives as the steps of a Transformers trainer."""
 
 import collections
 import math
@@ -9,66 +9,48 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainer
+from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from hf_runmt.backbones import Backbone, backbone_for
 from hf_runmt.batches import Pairs
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.decoding import Engine, WordByWord
+from hf_runmt.decoding import Engine, Responder, WordByWord
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.callbacks import Progress, WholeRounds
-from hf_runmt.training.feed import Feed, MicroBatch
+from hf_runmt.training.feed import Feed, MicroBatch, Reader
 from hf_runmt.translator import Translator
 
 
-class RunmtTrainer(Seq2SeqTrainer):
-    """Trains one stage: rounds of `objectives` on prepared text.
+class RoundTrainer(Seq2SeqTrainer):
+    """What both trainers share: rounds of objectives take the place of batches from one dataset.
 
-    The optimiser, schedule, precision, logging, checkpoints and processes are those of the parent, and
-    so are the other arguments.
+    The optimiser, schedule, precision, logging, checkpoints and processes are those of the parent.
 
     Args:
-        train_dataset: What `prepare` returned. Its tokenizer is the model's.
-        lexicon: Answers the objectives' requests in place of the model.
-        eval_dataset: Aligned sets, each `{language: lines}`. By default, those that `prepare` kept.
+        respond: Answers the objectives' requests in place of the model.
         title: Shown with the progress.
     """
 
     def __init__(
         self,
-        model: Any,
-        args: RunmtTrainingArguments,
-        *,
-        train_dataset: Corpora,
-        objectives: Sequence[Objective],
-        lexicon: Lexicon | None = None,
-        eval_dataset: Sequence[Mapping[str, Sequence[str]]] | None = None,
+        backbone: Backbone,
+        args: Seq2SeqTrainingArguments,
+        readers: Sequence[Reader],
+        respond: Responder | None = None,
         title: str = "training",
         **options: Any,
     ) -> None:
-        corpora = train_dataset
-        super().__init__(
-            model,
-            args,
-            train_dataset=corpora,
-            eval_dataset=[*corpora.valid, *corpora.held_out] if eval_dataset is None else eval_dataset,
-            **{"processing_class": corpora.tokenizer, **options},
-        )
+        _check(backbone, readers, args)
+        args.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
+        super().__init__(backbone.model, args, **{"processing_class": backbone.tokenizer, **options})
         if args.n_gpu > 1:  # The parent would use DataParallel, which cannot split a round.
             args._n_gpu = 1
-        self.objectives = list(objectives)
-        self.backbone = backbone_for(self.model, corpora.tokenizer)
-        _check(self.backbone, self.objectives, corpora)
-        respond = (
-            WordByWord(lexicon, self.backbone.positions - 1, sample=True)
-            if lexicon
-            else Engine(self.backbone)
-        )
-        self._feed = Feed(self.objectives, corpora, respond, args, self.accelerator)
+        self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
+        self._feed = Feed(readers, backbone.vocabulary, respond or Engine(backbone), args, self.accelerator)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
@@ -145,18 +127,54 @@ class RunmtTrainer(Seq2SeqTrainer):
         return metrics
 
 
-def _check(backbone: Backbone, objectives: Sequence[Objective], corpora: Corpora) -> None:
-    if not objectives:
+class RunmtTrainer(RoundTrainer):
+    """Trains one stage: rounds of `objectives` on prepared text.
+
+    The other arguments are those of `Seq2SeqTrainer`.
+
+    Args:
+        train_dataset: What `prepare` returned. Its tokenizer is the model's.
+        lexicon: Answers the objectives' requests in place of the model.
+        eval_dataset: Aligned sets, each `{language: lines}`. By default, those that `prepare` kept.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        args: RunmtTrainingArguments,
+        *,
+        train_dataset: Corpora,
+        objectives: Sequence[Objective],
+        lexicon: Lexicon | None = None,
+        eval_dataset: Sequence[Mapping[str, Sequence[str]]] | None = None,
+        **options: Any,
+    ) -> None:
+        backbone = backbone_for(model, train_dataset.tokenizer)
+        super().__init__(
+            backbone,
+            args,
+            [Reader(objective, train_dataset.covering(objective.reads)) for objective in objectives],
+            WordByWord(lexicon, backbone.positions - 1, sample=True) if lexicon else None,
+            train_dataset=train_dataset,
+            eval_dataset=train_dataset.validation if eval_dataset is None else eval_dataset,
+            **options,
+        )
+
+
+def _check(backbone: Backbone, readers: Sequence[Reader], args: Seq2SeqTrainingArguments) -> None:
+    if not readers:
         raise UserError("There is nothing to train. Give at least one objective.")
-    for objective in objectives:
+    if args.max_steps < 1:
+        raise UserError("Set max_steps to 1 or more.")
+    for objective, corpora in readers:
         if objective.makes not in backbone.trains:
             raise UserError(
                 f"Models of type {backbone.model.config.model_type} cannot train {objective.name}."
             )
         for language in objective.languages:
             backbone.language_index(language)
-    if (longest := corpora.length_quantile(1)) >= backbone.positions:
-        raise UserError(
-            f"The data has sentences of {longest} tokens, and the model takes {backbone.positions - 1}. "
-            "Prepare it with a lower max_length."
-        )
+        if (longest := max(len(corpus.rows_by_length) for corpus in corpora) - 1) >= backbone.positions:
+            raise UserError(
+                f"The data has sentences of {longest} tokens, and the model takes {backbone.positions - 1}. "
+                "Prepare it with a lower max_length."
+            )

@@ -10,6 +10,10 @@ from hf_runmt.data import preparation, survey
 from hf_runmt.data.batching import BatchStream
 
 
+def stream_of(corpora, languages, *args, **kwargs):
+    return BatchStream(corpora.covering(languages), corpora.vocabulary, languages, *args, **kwargs)
+
+
 def stored(corpora, number, language):
     return corpora.tokenizer.batch_decode(list(corpora.corpora[number].dataset[language]))
 
@@ -90,7 +94,7 @@ def test_prepared_data_is_reused_only_for_the_same_text_and_settings(pairs, tmp_
 @pytest.mark.parametrize(("tokens", "sentences"), [(1, None), (57, None), (400, 9), (10**6, None)])
 @pytest.mark.parametrize("languages", [["aa", "bb"], ["cc"]])
 def test_an_epoch_has_every_row_once_within_the_budget(corpora, tokens, sentences, languages):
-    stream = BatchStream(corpora, languages, tokens, sentences)
+    stream = stream_of(corpora, languages, tokens, sentences)
     dataset = corpora.covering(languages)[0].dataset
     expected = collections.Counter(zip(*(map(tuple, dataset[name]) for name in languages), strict=True))
     epochs = []
@@ -111,7 +115,7 @@ def test_an_epoch_has_every_row_once_within_the_budget(corpora, tokens, sentence
 
 
 def test_batches_hold_little_padding(corpora):
-    stream = BatchStream(corpora, ["cc"], 200)
+    stream = stream_of(corpora, ["cc"], 200)
     batches = [stream[number][0] for number in range(len(stream))]
     assert sum(int(batch.lengths.sum()) for batch in batches) > 0.97 * sum(
         batch.ids.numel() for batch in batches
@@ -120,7 +124,7 @@ def test_batches_hold_little_padding(corpora):
 
 def test_a_batch_depends_only_on_its_name_seed_and_number(corpora):
     def batch(name, seed, earlier=0):
-        stream = BatchStream(corpora, ["cc"], 100, name=name, seed=seed)
+        stream = stream_of(corpora, ["cc"], 100, name=name, seed=seed)
         return [stream[number] for number in [*range(earlier), 500]][-1][0].tolist()
 
     assert batch("x", 1) == batch("x", 1, earlier=300)
@@ -135,5 +139,5 @@ def test_monolingual_text_includes_the_sides_of_parallel_text(tmp_path):
     corpora = prepare(
         DataSettings([{"en": files["en"], "fr": files["fr"]}], [{"EN": files["more"]}]), tmp_path / "out"
     )
-    stream = BatchStream(corpora, ["en"], 100)
+    stream = stream_of(corpora, ["en"], 100)
     assert {corpora.tokenizer.decode(stream[n][0].tolist()[0]) for n in range(len(stream))} == {"One", "Two"}

@@ -4,10 +4,10 @@ import pytest
 import torch
 import toy
 from accelerate import Accelerator
+from reference import Reference, assert_same
 
 from hf_runmt import RunmtTrainingArguments
 from hf_runmt.backbones.base import Term
-from hf_runmt.data.batching import BatchStream
 from hf_runmt.decoding import Engine
 from hf_runmt.model.attention import PaddedContext
 from hf_runmt.objectives import (
@@ -25,47 +25,9 @@ from hf_runmt.objectives import (
     Sentences,
     Supervised,
 )
-from hf_runmt.training.feed import Feed
+from hf_runmt.training.feed import Feed, Reader
 
 AS_SAVED = {"batch_size": 5, "drop_unusable": False, "search": Search(length_ratio=2, length_slack=10)}
-
-
-class Reference:
-    """Sentences are (language, ids)."""
-
-    def __init__(self, model):
-        self.model = model
-
-    def inputs(self, sentence):
-        language, ids = sentence
-        return {
-            "input_ids": torch.tensor([[*ids, 2]]),
-            "src_lang_ids": torch.tensor([toy.LANGUAGES.index(language)]),
-        }
-
-    def translate(self, into, *sides):
-        outputs = []
-        for first, *others in zip(*sides, strict=True):
-            output = self.model.generate(
-                **self.inputs(first), agree=list(map(self.inputs, others)), tgt_lang=into, num_beams=1
-            )
-            outputs.append((into, output[0, 1:-1].tolist()))
-        return outputs
-
-    def loss(self, sources, targets, smoothing=0.0, weights=None):
-        """-sum log P(target | source) over the number of target tokens."""
-        total = count = 0
-        for source, (language, ids), weight in zip(
-            sources, targets, weights or [1] * len(sources), strict=True
-        ):
-            target = torch.tensor([toy.LANGUAGES.index(language)])
-            logits = self.model(
-                **self.inputs(source), tgt_lang_ids=target, decoder_input_ids=torch.tensor([[1, *ids]])
-            ).logits
-            for log_probs, token in zip(logits[0].log_softmax(-1), [*ids, 2], strict=True):
-                total -= weight * ((1 - smoothing) * log_probs[token] + smoothing * log_probs.mean())
-                count += weight
-        return total / count
 
 
 def listed(sentences):
@@ -78,15 +40,9 @@ def step(backbone, corpora, tmp_path):
 
     def run(objective, **options):
         args = RunmtTrainingArguments(tmp_path, max_steps=1, use_cpu=True, **options)
-        terms = next(Feed([objective], corpora, Engine(backbone), args, Accelerator()).starting_at(0)).terms
-        stream = BatchStream(
-            corpora,
-            objective.reads,
-            objective.batch_tokens,
-            objective.batch_size,
-            objective.stream,
-            args.seed,
-        )
+        reader = Reader(objective, corpora.covering(objective.reads))
+        feed = Feed([reader], corpora.vocabulary, Engine(backbone), args, Accelerator())
+        terms, stream = next(feed.starting_at(0)).terms, reader.stream(corpora.vocabulary, args.seed)
         return (
             backbone.loss(backbone.model, terms)[0],
             [term.batch for term in terms],
@@ -94,15 +50,6 @@ def step(backbone, corpora, tmp_path):
         )
 
     return run
-
-
-def assert_same(actual, expected, model):
-    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0)
-    gradients = [
-        torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
-        for loss in (actual, expected)
-    ]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-3)
 
 
 def rat(m, s, r, denoise=False):

@@ -1,0 +1,146 @@
+"""The E-step: translate plain text, weigh the translations, and stream them to Arrow as text."""
+
+import dataclasses
+import math
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from accelerate import PartialState
+from datasets import Dataset
+from datasets.arrow_writer import ArrowWriter
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from hf_runmt.backbones import Backbone
+from hf_runmt.batches import Hypotheses, Request, Search, Sentences
+from hf_runmt.data.corpora import Corpus
+from hf_runmt.decoding import Engine
+from hf_runmt.training.joint.settings import JointSettings, Weighting
+
+SHARDS, SHARD_SENTENCES = 16, (512, 16_384)  # How many files to aim for, and the limits of their size.
+SENTENCES_AT_ONCE = 512
+SCHEMA = pa.schema(
+    {
+        "source": pa.string(),
+        "target": pa.string(),
+        "source_language": pa.string(),
+        "target_language": pa.string(),
+        "weight": pa.float32(),
+        "synthetic": pa.bool_(),
+        "score": pa.float32(),
+        "tokens": pa.int32(),
+        "rank": pa.int16(),
+        "usable": pa.bool_(),
+    }
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Shard:
+    """The `picks` among `count` sentences that are spread evenly over a corpus's lengths."""
+
+    corpus: Corpus
+    count: int
+    picks: range
+    path: Path
+
+    def rows(self, iteration: int) -> Iterator[np.ndarray]:
+        """Each pick stands for a run of sentences of like length, and iterations take turns through it."""
+        for start in range(0, len(self.picks), SENTENCES_AT_ONCE):
+            picks = np.array(self.picks[start : start + SENTENCES_AT_ONCE])
+            first, stop = (at * len(self.corpus) // self.count for at in (picks, picks + 1))
+            yield self.corpus.order[first + iteration % (stop - first)].astype(np.int64)
+
+
+def weigh(hypotheses: Hypotheses, k: int, weighting: Weighting) -> Tensor:
+    """The weight of each of a sentence's `k` translations. Unusable ones get none."""
+    if weighting == "softmax":
+        scores = hypotheses.scores.masked_fill(~hypotheses.usable, -math.inf)
+        weights = scores.view(-1, k).softmax(1).flatten()
+    elif weighting == "per_token":
+        weights = (hypotheses.scores / (hypotheses.lengths + 1)).exp()
+    else:
+        weights = torch.ones(len(hypotheses))
+    return weights.where(hypotheses.usable, 0)
+
+
+def back_translate(backbone: Backbone, text: Sentences, into: str, settings: JointSettings) -> pa.Table:
+    """Pairs whose targets are `text` and whose sources are the model's translations of it."""
+    k, saved = settings.k, backbone.default_search()
+    if settings.sample:
+        search: Search = dataclasses.replace(saved, num_beams=1, sample=True)
+        request = Request([text.take(torch.arange(len(text)).repeat_interleave(k))], into, search)
+    else:
+        request = Request([text], into, dataclasses.replace(saved, num_beams=settings.beam, n_best=k))
+    (found,) = Engine(backbone)([request])
+    sources = backbone.decode_text(found)
+    found = dataclasses.replace(found, usable=found.usable & torch.tensor(list(map(bool, sources))))
+    columns = {
+        "source": sources,
+        "target": [line for line in backbone.decode_text(text) for _ in range(k)],
+        "source_language": [into] * len(found),
+        "target_language": [text.language] * len(found),
+        "weight": weigh(found, k, settings.weights).numpy(),
+        "synthetic": [True] * len(found),
+        "score": found.scores.numpy(),
+        "tokens": found.lengths.numpy() + 1,
+        "rank": np.arange(len(found)) % k,
+        "usable": found.usable.numpy(),
+    }
+    return pa.table(columns, SCHEMA)
+
+
+def e_step(
+    backbone: Backbone,
+    texts: Sequence[Corpus],
+    language: str,
+    into: str,
+    settings: JointSettings,
+    folder: Path,
+    iteration: int = 1,
+    seed: int = 0,
+    quiet: bool = False,
+) -> list[Dataset]:
+    """Back-translate `texts` into files under `folder`, and return them, memory-mapped.
+
+    Processes share out the files. One that exists is whole, and is not made again.
+    """
+    state = PartialState()
+    folder.mkdir(parents=True, exist_ok=True)
+    shards = _shards(texts, settings.iteration_sentences, folder / f"{into}-{language}")
+    mine = [shard for shard in shards[state.process_index :: state.num_processes] if not shard.path.exists()]
+    hidden = True if quiet or not state.is_main_process else None  # None shows it in a terminal only.
+    with tqdm(
+        total=sum(len(shard.picks) for shard in mine), unit="sentence", disable=hidden, leave=False
+    ) as bar:
+        for shard in mine:
+            entropy = [seed, iteration, zlib.crc32(shard.path.name.encode())]
+            torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
+            draft = shard.path.with_name(f".{shard.path.stem}.incomplete")
+            with ArrowWriter(path=str(draft), schema=SCHEMA) as writer:
+                for rows in shard.rows(iteration):
+                    text = Sentences.of(shard.corpus.read(language, rows), language, backbone.vocabulary)
+                    writer.write_table(back_translate(backbone, text, into, settings))
+                    bar.update(len(rows))
+                writer.finalize()
+            draft.replace(shard.path)
+    state.wait_for_everyone()
+    return [Dataset.from_file(str(shard.path)) for shard in shards]
+
+
+def _shards(texts: Sequence[Corpus], most: int | None, stem: Path) -> list[Shard]:
+    """These do not depend on the number of processes, so a run can resume with more or fewer."""
+    total = sum(map(len, texts))
+    wanted = min(total, most or total)
+    size = int(np.clip(wanted // SHARDS, *SHARD_SENTENCES))
+    shards: list[Shard] = []
+    for corpus in texts:
+        count = len(corpus) * wanted // total or 1
+        for start in range(0, count, size):
+            path = stem.with_name(f"{stem.name}-{len(shards):05}.arrow")
+            shards.append(Shard(corpus, count, range(start, min(start + size, count)), path))
+    return shards
