@@ -17,7 +17,7 @@ quickstart: install
 	$(BIN)/hf-runmt quickstart
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,10 +16,13 @@ _HOMES = {
     "RunmtTokenizer": "auto",
     "RunmtTrainer": "training.trainer",
     "RunmtTrainingArguments": "training.arguments",
+    "TranslationMetric": "evaluation.module",
     "Translator": "translator",
     "UserError": "model.errors",
+    "compute_metrics_for": "evaluation.module",
     "new_model": "backbones.creation",
     "prepare": "data.preparation",
+    "score": "evaluation.metrics",
 }
 __all__ = list(_HOMES)
 

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import importlib
+import io
 import logging
 import os
 import sys
@@ -30,21 +32,31 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See {self.prog} --help.")
 
 
-class _Files(argparse.Action):
-    """Collects each use of the flag as one group, `{language: file}`."""
+class _Versions(argparse.Action):
+    """Collects each use of the flag as one list of `(language, file)`."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-        groups: list[dict[str, Path]] = [{}]
+        files = []
         for value in values:
             language, _, path = value.partition("=")
             if not language or not path:
                 parser.error(f"{option_string} takes LANG=FILE, such as en=news.en, not {value!r}")
-            if language in groups[-1]:
-                if self.dest != "mono":
-                    parser.error(f"{option_string} names {language} twice")
-                groups.append({})
-            groups[-1][language] = Path(path).expanduser()
-        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *groups])
+            files.append((language, Path(path).expanduser()))
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), *self.groups(parser, files)])
+
+    def groups(self, parser: Any, files: list[tuple[str, Path]]) -> list[Any]:
+        return [files]
+
+
+class _Files(_Versions):
+    """The same, as `{language: file}`. Plain text is aligned with nothing, so each file stands alone."""
+
+    def groups(self, parser: Any, files: list[tuple[str, Path]]) -> list[Any]:
+        if self.dest == "mono":
+            return [dict([file]) for file in files]
+        if len(dict(files)) < len(files):
+            parser.error(f"--{self.dest} names one language twice")
+        return [dict(files)]
 
 
 class _Setting(argparse.Action):
@@ -52,10 +64,8 @@ class _Setting(argparse.Action):
         namespace.settings = {**namespace.settings, self.dest: values}
 
 
-def _add_files(parser: argparse.ArgumentParser, flag: str, text: str, required: bool = False) -> None:
-    parser.add_argument(
-        flag, action=_Files, nargs="+", default=[], metavar="LANG=FILE", help=text, required=required
-    )
+def _add_files(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
+    parser.add_argument(flag, action=_Files, nargs="+", default=[], metavar="LANG=FILE", help=text)
 
 
 def _add_settings(parser: argparse.ArgumentParser, argv: Sequence[str]) -> None:
@@ -104,6 +114,17 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
+def _add_score_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--metrics",
+        type=lambda names: names.lower().split(","),
+        metavar="A,B",
+        help="default: bleu,chrf,chrf++,ter; tokenized_bleu is that of the papers",
+    )
+    parser.add_argument("--lowercase", action="store_true", help="ignore case")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of a table")
+
+
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(
         prog="hf-runmt", description="Train translators for languages with little or no parallel text."
@@ -144,10 +165,45 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--scores", action="store_true", help="JSON Lines with each translation's log-probability"
     )
 
-    evaluate = command("evaluate", "score a model in every direction that the test files allow")
+    evaluate = command("evaluate", "score a model on test files, and look for signs of failure")
     _add_model_options(evaluate)
-    _add_files(evaluate, "--test", "aligned files; repeat for more sets", required=True)
-    evaluate.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    evaluate.add_argument(
+        "--test",
+        action=_Versions,
+        nargs="+",
+        default=[],
+        metavar="LANG=FILE",
+        help="aligned files; repeat a language for more references, and the flag for more sets",
+    )
+    _add_files(evaluate, "--mono", "plain text, for the diagnostics alone")
+    for flag, text in (("--via", "through this language"), ("--agree", "by agreement with this language")):
+        evaluate.add_argument(
+            flag, action="append", default=[], metavar="LANG", help=f"also translate {text}"
+        )
+    _add_score_options(evaluate)
+
+    score = command("score", "score a file of translations against one or more references")
+    score.add_argument("hypotheses", type=Path)
+    score.add_argument("references", type=Path, nargs="+", metavar="reference")
+    score.add_argument("--lang", required=True, help="the language of the files")
+    score.add_argument("--encoding", default="utf-8", help="of the files (default: utf-8)")
+    _add_score_options(score)
+
+    compare = command(
+        "compare", "train and score a ladder of systems on the same data and budget", epilog=SETTINGS_HELP
+    )
+    _add_run_options(compare)
+    compare.add_argument(
+        "--systems", nargs="+", default=[], metavar="NAME", help="default: all of the recipe's"
+    )
+    compare.add_argument(
+        "--seeds", nargs="+", default=[], type=int, metavar="N", help="a run of each system for each"
+    )
+    compare.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    _add_settings(compare, argv)
+
+    report = command("report", "write the HTML report of a run or a comparison, finished or not")
+    report.add_argument("folder", type=Path)
 
     args, extra = parser.parse_known_args(argv)
     if args.command == "translate" and args.file is None and extra and not extra[0].startswith("-"):
@@ -163,9 +219,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     try:
         args = parse(sys.argv[1:] if argv is None else argv)
-        from hf_runmt import commands
-
-        commands.run(args)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")
+        module = "train" if args.command in ("quickstart", "prepare") else args.command
+        importlib.import_module(f"hf_runmt.commands.{module}").run(args)
     except BrokenPipeError:  # The reader, such as head, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

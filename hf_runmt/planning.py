@@ -14,6 +14,7 @@ from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.reading import describe
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.data.vocabulary import default_vocab_size
+from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import MLM, RABT, TLM, XBT, BackTranslation, Denoising, Objective, Supervised
 from hf_runmt.recipe import Method, Recipe
@@ -98,7 +99,8 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
             tokens = stages[-1].steps * settings.batch_tokens * hardware.processes / settings.iterations
             joint["iteration_sentences"] = math.ceil(tokens / sentence_words / settings.k)
     model = dataclasses.asdict(ModelSettings(**model))
-    return Recipe(data, method, recipe.round_tokens, model, training, stages, joint)
+    evaluation = dataclasses.asdict(EvaluationSettings(**recipe.evaluation))
+    return Recipe(data, method, recipe.round_tokens, model, training, stages, joint, evaluation)
 
 
 def choose_method(data: DataSettings) -> Method:
@@ -218,7 +220,7 @@ def _round(size: Size, *groups: tuple[Sequence[Objective], float]) -> list[Objec
     objectives = []
     for members, share in groups:
         for objective in members:
-            part = share / total / len(members) / (2 if isinstance(objective, RABT | XBT | TLM) else 1)
+            part = share / total / len(members) / objective.sides
             tokens = max(32, round(size.round_tokens * part))
             objectives.append(
                 dataclasses.replace(objective, weight=round(part, 4), batch_tokens=tokens, batch_size=None)

@@ -1,15 +1,11 @@
 """A recipe names data, a model and stages. This turns YAML and flags into one, and one into YAML."""
 
 import dataclasses
-import difflib
 import enum
-import inspect
-import reprlib
-import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import pydantic
 import yaml
@@ -17,8 +13,10 @@ import yaml
 from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.reading import read_lines
 from hf_runmt.data.settings import DataSettings
+from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import OBJECTIVES, Objective, Supervised
+from hf_runmt.settings import build, convert, field_types, mapping, parse_yaml, refuse_unknown, typed
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.joint.driver import model_directions, stage_for
 from hf_runmt.training.joint.settings import JointSettings
@@ -40,7 +38,6 @@ _REFUSED = {
 }
 
 Method = Literal["unmt", "runmt", "joint", "supervised"]
-Settings = TypeVar("Settings")
 
 
 @dataclass
@@ -51,6 +48,7 @@ class Recipe:
     model: Fields of `ModelSettings`.
     training: Training arguments for every stage. `max_steps` is shared among them in proportion.
     joint: Fields of `JointSettings`, for a last stage that is marked `joint`.
+    evaluation: Fields of `EvaluationSettings`.
     """
 
     data: DataSettings
@@ -60,18 +58,23 @@ class Recipe:
     training: dict[str, Any] = field(default_factory=dict)
     stages: list[Stage] = field(default_factory=list)
     joint: dict[str, Any] = field(default_factory=dict)
+    evaluation: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
+
+    def sums(self, stage: Stage) -> bool:
+        return {**self.training, **stage.training}.get("update", "summed") == "summed"
 
     def check(self) -> None:
         """Refuse what would otherwise fail only once training had begun."""
         if self.data.max_length >= ModelSettings(**self.model).max_position_embeddings:
             raise UserError("max_length must be below the model's max_position_embeddings.")
+        if (via := EvaluationSettings(**self.evaluation).via) and via not in self.data.languages:
+            raise UserError(f"Cannot translate via {via}: there is no text in it.")
         if self.joint or any(stage.joint for stage in self.stages):
             self._check_joint()
         for stage in self.stages:
-            summed = {**self.training, **stage.training}.get("update", "summed") == "summed"
             if not stage.joint:
-                Timetable(stage.objectives, summed, stage.steps)
+                Timetable(stage.objectives, self.sums(stage), stage.steps)
             for objective in stage.objectives:
                 if unknown := set(objective.languages) - set(self.data.languages):
                     raise UserError(f"{objective.label}: there is no text in {min(unknown)}.")
@@ -107,35 +110,6 @@ class Recipe:
                 raise UserError(f"Joint EM needs an earlier stage with supervised {'-'.join(min(missing))}.")
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses repeated keys, and reads `no` as text: it is Norwegian, and a value of `save_strategy`."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_constructor(
-    "tag:yaml.org,2002:bool",
-    lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value),
-)
-
-
-def _parse_yaml(text: str, origin: object) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f", line {mark.line + 1}" if mark else ""
-        raise UserError(f"{origin}{line}: {getattr(error, 'problem', None) or 'this is not YAML'}.") from None
-
-
 def load_recipe(
     path: Path | None, files: Mapping[str, Any], flags: Mapping[str, str], data_dir: Path | None = None
 ) -> Recipe:
@@ -143,70 +117,99 @@ def load_recipe(
 
     Its relative paths start from `data_dir`, or else from its own folder.
     """
-    raw = _mapping(_parse_yaml("\n".join(read_lines(path)), path) if path else {}, str(path))
-    _refuse_unknown(raw, _field_types(Recipe), "recipe key")
-    if _convert(int, raw.get("format_version", FORMAT_VERSION), "format_version") > FORMAT_VERSION:
+    return build_recipe(read_recipe(path), data_dir or (path.parent if path else Path()), files, flags)
+
+
+def read_recipe(path: Path | None, extended_by: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The YAML at `path`, over that of any recipe that it `extends`."""
+    if path is None:
+        return {}
+    if path.resolve() in extended_by:
+        raise UserError(f"{path} extends itself.")
+    raw = mapping(parse_yaml("\n".join(read_lines(path)), path), str(path))
+    if convert(int, raw.get("format_version", FORMAT_VERSION), "format_version") > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer hf_runmt. Upgrade to open it.")
-    data, model, training, joint = (
-        _mapping(raw.get(key), key) for key in ("data", "model", "training", "joint")
+    if parent := convert(Path | None, raw.pop("extends", None), "extends"):
+        return merged(read_recipe(path.parent / parent, (*extended_by, path.resolve())), raw)
+    return raw
+
+
+def merged(raw: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Sections are merged key by key. Anything else is replaced."""
+    both = {
+        key: {**raw[key], **new}
+        for key, new in changes.items()
+        if isinstance(new, dict) and isinstance(raw.get(key), dict)
+    }
+    return {**raw, **changes, **both}
+
+
+def build_recipe(
+    raw: Mapping[str, Any], base: Path, files: Mapping[str, Any], flags: Mapping[str, str]
+) -> Recipe:
+    raw = dict(raw)
+    refuse_unknown(raw, [*field_types(Recipe), "compare", "extends"], "recipe key")
+    data, model, training, joint, evaluation = (
+        mapping(raw.get(key), key) for key in ("data", "model", "training", "joint", "evaluation")
     )
     for key in FILE_KEYS:
         groups = data.get(key) or []
-        groups = _convert(
+        groups = convert(
             list[dict[str, Path]], [groups] if isinstance(groups, dict) else groups, f"data.{key}"
         )
-        base = data_dir or (path.parent if path else Path())
         groups = files.get(key) or [
             {name: base / file.expanduser() for name, file in group.items()} for group in groups
         ]
         data[key] = [{name: file.absolute() for name, file in group.items()} for group in groups]
-    stages = [_mapping(stage, "A stage") for stage in _convert(list, raw.get("stages") or [], "stages")]
+    stages = [mapping(stage, "A stage") for stage in convert(list, raw.get("stages") or [], "stages")]
     homes = [
         (raw, ["method", "round_tokens"]),
-        (data, _field_types(DataSettings)),
-        (model, _field_types(ModelSettings)),
+        (data, field_types(DataSettings)),
+        (model, field_types(ModelSettings)),
         (training, _training_types()),
-        (joint, _field_types(JointSettings)),
+        (joint, field_types(JointSettings)),
+        (evaluation, field_types(EvaluationSettings)),
     ]
-    _refuse_unknown(flags, [key for _, keys in homes for key in keys], "flag", "--")
+    refuse_unknown(flags, [key for _, keys in homes for key in keys], "flag", "--")
     for key, value in flags.items():
         home = next(section for section, keys in homes if key in keys)
-        home[key] = _parse_yaml(value, f"--{key}") if value.startswith(("{", "[")) else value
+        home[key] = parse_yaml(value, f"--{key}") if value.startswith(("{", "[")) else value
         for stage in stages:  # A flag speaks for every stage.
             stage["training"] = {
-                k: v for k, v in _mapping(stage.get("training"), "training").items() if k != key
+                k: v for k, v in mapping(stage.get("training"), "training").items() if k != key
             }
     if stages and (guides := {"method", "round_tokens"} & set(flags)):
         raise UserError(
-            f"--{min(guides)} guides the planner, and {path} has its own stages. Edit those instead."
+            f"--{min(guides)} guides the planner, and the recipe has its own stages. Edit those instead."
         )
     return Recipe(
-        data=_build(DataSettings, data, "data"),
-        method=_convert(Method | None, raw.get("method"), "method"),
-        round_tokens=_convert(pydantic.PositiveInt | None, raw.get("round_tokens"), "round_tokens"),
-        model=_typed(model, _field_types(ModelSettings), "model"),
+        data=build(DataSettings, data, "data"),
+        method=convert(Method | None, raw.get("method"), "method"),
+        round_tokens=convert(pydantic.PositiveInt | None, raw.get("round_tokens"), "round_tokens"),
+        model=typed(model, field_types(ModelSettings), "model"),
         training=_training(training, "training"),
         stages=[_stage(stage) for stage in stages],
-        joint=_typed(joint, _field_types(JointSettings), "joint"),
+        joint=typed(joint, field_types(JointSettings), "joint"),
+        evaluation=typed(evaluation, field_types(EvaluationSettings), "evaluation"),
     )
 
 
 def _stage(raw: dict[str, Any]) -> Stage:
     where = f"stage {raw.get('name', '')}".strip()
     objectives = [
-        _objective(entry) for entry in _convert(list, raw.pop("objectives", []), f"{where}: objectives")
+        _objective(entry) for entry in convert(list, raw.pop("objectives", []), f"{where}: objectives")
     ]
-    training = _training(_mapping(raw.pop("training", None), f"{where}: training"), f"{where}: training")
+    training = _training(mapping(raw.pop("training", None), f"{where}: training"), f"{where}: training")
     if "max_steps" in training:
         raise UserError(f"{where}: give its length as steps, not as training.max_steps.")
-    return _build(Stage, raw, where, objectives=objectives, training=training)
+    return build(Stage, raw, where, objectives=objectives, training=training)
 
 
 def _objective(entry: Any) -> Objective:
-    raw = _mapping(entry, "An objective")
+    raw = mapping(entry, "An objective")
     name = str(raw.pop("name", ""))
-    _refuse_unknown([name], OBJECTIVES, "objective")
-    return _build(OBJECTIVES[name], raw, f"objective {name}")
+    refuse_unknown([name], OBJECTIVES, "objective")
+    return build(OBJECTIVES[name], raw, f"objective {name}")
 
 
 def _training_types() -> dict[str, Any]:
@@ -216,64 +219,12 @@ def _training_types() -> dict[str, Any]:
 def _training(raw: Mapping[str, Any], where: str) -> dict[str, Any]:
     if refused := [key for key in raw if key in _REFUSED]:
         raise UserError(f"{refused[0]} cannot be set here: {_REFUSED[refused[0]]}.")
-    typed = _typed(raw, _training_types(), where)
-    if typed.get("metric_for_best_model") not in (None, "score", "eval_score"):
+    values = typed(raw, _training_types(), where)
+    if values.get("metric_for_best_model") not in (None, "score", "eval_score"):
         raise UserError(
-            f"Unknown metric_for_best_model {typed['metric_for_best_model']!r}. Runs choose by score."
+            f"Unknown metric_for_best_model {values['metric_for_best_model']!r}. Runs choose by score."
         )
-    return typed
-
-
-def _field_types(kind: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(kind)
-    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
-
-
-def _mapping(value: Any, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict | None):
-        raise UserError(f"{where} must hold keys with values, as `key: value`.")
-    return {str(key): item for key, item in (value or {}).items()}
-
-
-def _refuse_unknown(given: Iterable[str], known: Iterable[str], kind: str, prefix: str = "") -> None:
-    known = list(known)
-    for key in given:
-        if key not in known:
-            close = difflib.get_close_matches(key, known, 1)
-            choices = f"Choose from: {', '.join(known)}." if len(known) < 20 else "See hf-runmt train --help."
-            raise UserError(
-                f"Unknown {kind} '{prefix}{key}'. "
-                + (f"Did you mean {prefix}{close[0]}?" if close else choices)
-            )
-
-
-def _convert(kind: Any, value: Any, where: str) -> Any:
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        return _build(kind, _mapping(value, where), where)
-    options = typing.get_args(kind)
-    if typing.get_origin(kind) is tuple and isinstance(value, str):
-        value = value.split(",")
-    if bool in options and str in options and value in ("true", "false"):
-        return value == "true"
-    try:
-        config = pydantic.ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-        return pydantic.TypeAdapter(kind, config=config).validate_python(value)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"{where}: {problem['msg']}, not {reprlib.repr(problem['input'])}.") from None
-
-
-def _typed(raw: Mapping[str, Any], types: Mapping[str, Any], where: str) -> dict[str, Any]:
-    _refuse_unknown(raw, types, f"{where} key")
-    return {key: _convert(types[key], value, f"{where}: {key}") for key, value in raw.items()}
-
-
-def _build(kind: type[Settings], raw: Mapping[str, Any], where: str, **ready: Any) -> Settings:
-    values = {**_typed(raw, _field_types(kind), where), **ready}
-    for name, parameter in inspect.signature(kind).parameters.items():
-        if parameter.default is parameter.empty and name not in values:
-            raise UserError(f"{where} needs the key {name!r}.")
-    return kind(**values)
+    return values
 
 
 def to_plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import json
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,55 +16,90 @@ from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint, prepare
-from hf_runmt.data.reading import read_aligned
-from hf_runmt.data.storage import read_json, write_text
+from hf_runmt.data.reading import read_aligned, set_names
 from hf_runmt.data.survey import Survey, survey
-from hf_runmt.decoding import WordByWord
-from hf_runmt.evaluation.testing import score_directions
+from hf_runmt.evaluation.assessment import EvaluationSettings, assess
+from hf_runmt.layout import DIRECTIONS, LEXICON, LOCK, RECIPE, RUN, SCORES, read_json, write_json, write_text
 from hf_runmt.model.errors import UserError
 from hf_runmt.planning import Hardware, describe_plan, plan
 from hf_runmt.recipe import FILE_KEYS, Recipe, load_recipe, to_plain, to_yaml
 from hf_runmt.training.joint.driver import BOTH, JointEM
 from hf_runmt.training.joint.settings import MIN_PAIRS, JointSettings
-from hf_runmt.training.stages import LEXICON, stage_arguments, train_stages
-from hf_runmt.translator import DIRECTIONS, Translator
+from hf_runmt.training.stages import stage_arguments, train_stages
+from hf_runmt.translator import Translator, WordTranslator
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-RUN, RECIPE, SCORES, LOCK = "run.json", "recipe.yaml", "scores.json", ".lock"
 # These change nothing that is learned, so they may differ when a run is resumed.
 INCIDENTAL = {"disable_tqdm", "log_level", "logging_steps", "report_to", "run_name", "ddp_timeout", "use_cpu"}
 
 
 class Run:
-    """Carries out `recipe` in `folder`, or whatever is left of it."""
+    """Carries out `recipe` in `folder`, or whatever is left of it.
 
-    def __init__(self, recipe: Recipe, folder: Path) -> None:
+    Args:
+        data_folder: For the prepared data, if it is shared with other runs.
+        surveyed: The survey of its files, if there is one already.
+    """
+
+    def __init__(
+        self, recipe: Recipe, folder: Path, data_folder: Path | None = None, surveyed: Survey | None = None
+    ) -> None:
         self.recipe, self.folder = recipe, folder
+        self._data, self._surveyed = data_folder or folder / "data", surveyed
 
     def prepare(self) -> Corpora:
         """Plan the run and encode its text. Afterwards `recipe` is the whole plan."""
         with self._locked():
             return self._prepare()
 
-    def train(self) -> list[dict[str, Any]] | None:
-        """Leaves the model in `folder`. The main process returns its test scores, and the others `None`."""
-        state = PartialState(cpu=not Hardware.here(self.recipe.training.get("use_cpu", False)).accelerated)
-        with self._locked() if state.is_main_process else contextlib.nullcontext():
-            if state.is_main_process:
-                self._prepare()
-            self.recipe = broadcast_object_list([self.recipe])[0]
+    def train(self, once_prepared: Callable[[], None] = lambda: None) -> bool:
+        """Leaves the model and its account in `folder`. Returns whether this is the main process."""
+        main = processes(self.recipe).is_main_process
+        with self._locked() if main else contextlib.nullcontext():
+            self._prepare_for_all(main, once_prepared)
             if not self._finished:
-                self._train(state.is_main_process)
-            return self._test() if state.is_main_process else None
+                self._train(main)
+            if main and not (self.folder / SCORES).exists():
+                self.assess(Translator.from_pretrained(self.folder, PartialState().device))
+        return main
+
+    def assess(self, translator: Translator) -> None:
+        """Test the trained directions, beside the lexicon alone where there is one."""
+        data, backbone, lexicon = self.recipe.data, translator.backbone, self.folder / LEXICON
+        names = set_names([next(iter(files.values())) for files in data.test])
+        assess(
+            translator,
+            {name: read_aligned(files, data.encoding) for name, files in zip(names, data.test, strict=True)},
+            Corpora(self._data).validation,
+            EvaluationSettings(**self.recipe.evaluation),
+            self.folder,
+            WordTranslator(backbone.model, backbone.tokenizer, Lexicon.load(lexicon))
+            if lexicon.exists()
+            else None,
+        )
+
+    def _prepare_for_all(self, main: bool, then: Callable[[], None]) -> None:
+        """The other processes get the main one's plan, or fail with it."""
+        outcome: Recipe | UserError = UserError("The main process could not prepare the run.")
+        try:
+            if main:
+                self._prepare()
+                then()
+                outcome = self.recipe
+        finally:
+            outcome = broadcast_object_list([outcome])[0]
+        if isinstance(outcome, UserError):
+            raise outcome
+        self.recipe = outcome
 
     @property
     def _finished(self) -> bool:
         return (self.folder / "config.json").exists() or (self.folder / DIRECTIONS).exists()
 
     def _train(self, install: bool) -> None:
-        recipe, corpora = self.recipe, Corpora(self.folder / "data")
+        recipe, corpora = self.recipe, Corpora(self._data)
         shape, serves = ModelSettings(**recipe.model), {}
         if recipe.joint:
             loop = JointEM(
@@ -79,7 +114,7 @@ class Run:
                 _install(model, self.folder / name)
             if BOTH not in models:
                 entries = [{"source": a, "target": b, "folder": name} for name, [(a, b)] in serves.items()]
-                write_text(self.folder / DIRECTIONS, json.dumps(entries, indent=2))
+                write_json(self.folder / DIRECTIONS, entries)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -101,7 +136,7 @@ class Run:
                 f"Another run is using {folder}. Wait for it, or choose another --output_dir."
             ) from None
         except UserError:
-            if fresh and not (folder / "data").exists():
+            if fresh and not self._data.exists():
                 shutil.rmtree(folder)
             raise
 
@@ -111,7 +146,7 @@ class Run:
         saved = read_json(self.folder / RUN, {})
         if saved.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
             raise UserError(f"{self.folder} was made by a newer hf_runmt. Upgrade to resume it.")
-        surveyed = None
+        surveyed = self._surveyed
         if request in (saved.get("request"), saved.get("plan")):
             # The saved plan stands, even on other hardware or with the files in another place.
             self.recipe = load_recipe(
@@ -126,15 +161,11 @@ class Run:
                 "Repeat its command to resume it, or choose another --output_dir."
             )
         else:
-            surveyed = survey(asked.data)
-            hardware = Hardware.here(asked.training.get("use_cpu", False))
-            self.recipe = plan(asked, surveyed.words, hardware, surveyed.sentence_words)
-            self.recipe.check()
-            _check_pairs(self.recipe, surveyed)
-            stage_arguments(self.recipe.stages, self.recipe.training, self.folder)
+            surveyed = surveyed or survey(asked.data)
+            self.recipe = checked_plan(asked, surveyed)
             self._save_plan(request, saved)
         logger.info("%s", describe_plan(self.recipe))
-        corpora = prepare(self.recipe.data, self.folder / "data", surveyed=surveyed)
+        corpora = prepare(self.recipe.data, self._data, surveyed=surveyed)
         for files, corpus in zip(self.recipe.data.training, corpora.corpora, strict=True):
             dropped = "".join(f"; {count:,} {reason}" for reason, count in corpus.dropped.items())
             logger.info(
@@ -158,32 +189,19 @@ class Run:
             json.dumps({"format_version": FORMAT_VERSION, "request": request, "plan": planned}),
         )
 
-    def _test(self) -> list[dict[str, Any]]:
-        """Score the trained directions, beside the lexicon alone where there is one."""
-        if (self.folder / SCORES).exists():
-            return read_json(self.folder / SCORES)
-        translator = Translator.from_pretrained(self.folder, PartialState().device)
-        backbone = translator.backbone
-        rows: list[dict[str, Any]] = []
-        lexicon = Lexicon.load(self.folder / LEXICON) if (self.folder / LEXICON).exists() else None
-        for files in self.recipe.data.test:
-            texts = read_aligned(files, self.recipe.data.encoding)
-            scored = {
-                (row["source"], row["target"]): row
-                for row in score_directions(translator, texts, translator.directions)
-            }
-            if lexicon:
-                alone = Translator(
-                    backbone.model, backbone.tokenizer, responder=WordByWord(lexicon, backbone.positions)
-                )
-                for row in score_directions(
-                    alone, texts, [key for key in scored if key in lexicon.tables], num_beams=1
-                ):
-                    scored[row["source"], row["target"]]["lexicon_bleu"] = row["bleu"]
-            rows += scored.values()
-        if rows:
-            write_text(self.folder / SCORES, json.dumps(rows, indent=2))
-        return rows
+
+def processes(recipe: Recipe) -> PartialState:
+    return PartialState(cpu=not Hardware.here(recipe.training.get("use_cpu", False)).accelerated)
+
+
+def checked_plan(recipe: Recipe, surveyed: Survey) -> Recipe:
+    """The whole plan, or whatever error it would otherwise meet once training had begun."""
+    hardware = Hardware.here(recipe.training.get("use_cpu", False))
+    recipe = plan(recipe, surveyed.words, hardware, surveyed.sentence_words)
+    recipe.check()
+    _check_pairs(recipe, surveyed)
+    stage_arguments(recipe.stages, recipe.training, Path())
+    return recipe
 
 
 def _install(model: Path, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Text in, text out."""
 
+import copy
 import dataclasses
 import itertools
 import logging
@@ -14,15 +15,15 @@ import torch
 from hf_runmt.backbones import backbone_for
 from hf_runmt.backbones.creation import load_model
 from hf_runmt.batches import Request, Search, Sentences
-from hf_runmt.data.storage import read_json
-from hf_runmt.decoding import Engine, Responder
+from hf_runmt.data.lexicon import Lexicon
+from hf_runmt.decoding import Engine, Responder, WordByWord
+from hf_runmt.layout import DIRECTIONS, read_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import is_unspaced
 
 logger = logging.getLogger(__name__)
 
-DIRECTIONS = "directions.json"  # In place of a model, names the subfolder that serves each direction.
 LINES_AT_ONCE = 4096
 # After closing punctuation, but not after initials and short titles ("J.", "Mr.") or before lower case.
 _SENTENCE_END = regex.compile(
@@ -93,6 +94,12 @@ class Translator:
         """The directions that the model was trained on or, where it does not say, all of them."""
         trained = getattr(self.backbone.model.config, "directions", None)
         return [(source, target) for source, target in trained or itertools.permutations(self.languages, 2)]
+
+    def without_mask(self) -> "Translator":
+        other = copy.copy(self)
+        if isinstance(self._respond, Engine):
+            other._respond = Engine(self.backbone, use_vocabulary_mask=False)
+        return other
 
     def serves(self, source: str, target: str) -> bool:
         """Whether it can attempt a direction, trained or not."""
@@ -223,6 +230,18 @@ class Translator:
         return found
 
 
+class WordTranslator(Translator):
+    """Translates word by word. The model lends only its languages and limits."""
+
+    def __init__(self, model: Any, tokenizer: Any, lexicon: Lexicon) -> None:
+        super().__init__(model, tokenizer)
+        self._respond, self._lexicon = WordByWord(lexicon, 2 * self.backbone.positions), lexicon
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        return list(self._lexicon.tables)
+
+
 class SeparateModels(Translator):
     """Hands each direction to a model of its own."""
 
@@ -234,6 +253,9 @@ class SeparateModels(Translator):
     @property
     def directions(self) -> list[tuple[str, str]]:
         return list(self.translators)
+
+    def without_mask(self) -> Translator:
+        return SeparateModels({key: each.without_mask() for key, each in self.translators.items()})
 
     def serves(self, source: str, target: str) -> bool:
         return (source, target) in self.translators

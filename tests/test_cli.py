@@ -10,8 +10,9 @@ import toy
 import yaml
 from toy import assert_refused
 
-from hf_runmt import Translator, commands
+from hf_runmt import Translator, score
 from hf_runmt.cli import main
+from hf_runmt.commands import translate as translate_command
 from hf_runmt.training.trainer import RunmtTrainer
 
 TINY = ["--d_model", "32", "--encoder_layers", "1", "--decoder_layers", "1"]
@@ -54,7 +55,7 @@ def test_a_tiny_model_learns_a_third_language_with_no_pairs_in_it(run):
 def test_evaluate_repeats_the_runs_scores(cli, run, data):
     files = [f"{language}={path}" for language, path in data.test[0].items()]
     _, out, _ = cli("evaluate", run, "--test", *files, "--json")
-    assert [row["bleu"] for row in json.loads(out)] == [
+    assert [row["bleu"] for row in json.loads(out)["scores"]] == [
         row["bleu"] for row in json.loads((run / "scores.json").read_text())
     ]
     _, table, _ = cli("evaluate", run, "--test", *files[:2])
@@ -62,8 +63,31 @@ def test_evaluate_repeats_the_runs_scores(cli, run, data):
     assert "tok:13a" in table
 
 
+def test_evaluate_takes_more_references_other_routes_and_plain_text(cli, run, data, tmp_path):
+    files = [f"{language}={path}" for language, path in data.test[0].items()]
+    a, b, c = (path.read_text().splitlines() for path in data.test[0].values())
+    other, translate = toy.lines("cc", len(c), 99), Translator.from_pretrained(run)
+    more = ["--via", "bb", "--agree", "bb", "--metrics", "chrf", "--json"]
+    rows = json.loads(
+        cli("evaluate", run, "--test", *files, f"cc={toy.write(tmp_path / 'c', other)}", *more)[1]
+    )
+    found = [row["chrf"] for row in rows["scores"] if (row["source"], row["target"]) == ("aa", "cc")]
+    routes = [{}, {"via": "bb"}, {"agree": {"bb": b}}]
+    assert found == [score(translate(a, "aa", "cc", **route), [c, other], "cc")["chrf"] for route in routes]
+    status, out, err = cli("evaluate", run, "--mono", files[2])
+    assert (status, err) == (0, "")
+    assert [line.split()[:3] for line in out.splitlines()[2:]] == [["cc", "->", "aa"], ["cc", "->", "bb"]]
+    assert_refused(cli("evaluate", run), "--test", "--mono")
+    assert_refused(cli("evaluate", run, "--test", *files[:2], "--agree", "cc"), "--agree cc needs")
+
+
+def test_a_healthy_run_raises_no_alarm(run):
+    rows = json.loads((run / "diagnostics.json").read_text())
+    assert [row.get("problem") for row in rows] == [None] * 6
+
+
 def test_translate(cli, run, tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "LINES_AT_ONCE", 2)
+    monkeypatch.setattr(translate_command, "LINES_AT_ONCE", 2)
     a, b = ([*toy.lines(name, 2, 5), "", *toy.lines(name, 2, 6)] for name in ("aa", "bb"))
     source, reference = toy.write(tmp_path / "a", a), toy.write(tmp_path / "b", b)
     translate, direction = Translator.from_pretrained(run), ["--from", "AA", "--to", "cc"]

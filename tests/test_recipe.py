@@ -93,3 +93,11 @@ def test_mistakes_are_named(load, old, new, message):
     with pytest.raises(UserError) as error:
         load(RECIPE.replace(old, new))
     assert message in str(error.value)
+
+
+def test_a_recipe_extends_another_section_by_section(load, tmp_path):
+    (tmp_path / "base.yaml").write_text(RECIPE)
+    recipe = load("extends: base.yaml\ntraining: {seed: 7}")
+    assert (recipe.training["seed"], recipe.training["learning_rate"], len(recipe.stages)) == (7, 1e-4, 1)
+    with pytest.raises(UserError, match="extends itself"):
+        load("extends: recipe.yaml")

@@ -1,14 +1,15 @@
 """The interface that the engine and the trainers need from a model family."""
 
 import abc
+import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
-from hf_runmt.batches import Batch, Search, Sentences
+from hf_runmt.batches import Batch, Masked, Search, Sentences
 from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
 from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import normalize
@@ -87,6 +88,24 @@ class Backbone(abc.ABC):
             length_ratio=getattr(config, "length_ratio", 2.0),
             length_slack=getattr(config, "length_slack", 10),
         )
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        training = self.model.training
+        self.model.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            self.model.train(training)
+
+    def foreign_tokens(self, source: Sentences, target: str) -> Tensor | None:
+        """[rows, vocabulary]: tokens typical of a language other than `target`, if the model records them."""
+        return None
+
+    def fill(self, text: Masked) -> tuple[Tensor, Tensor]:
+        """The logits and labels of the hidden tokens, for a family that trains on masked text."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def allowed(self, sources: Sources, masked: bool | None) -> Tensor:

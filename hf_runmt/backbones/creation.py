@@ -14,7 +14,7 @@ from hf_runmt.backbones import backbone_class
 from hf_runmt.backbones.lexicon_start import start_from_lexicon
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.data.vocabulary import name_tokens
+from hf_runmt.data.vocabulary import foreign_tokens, name_tokens
 from hf_runmt.model.errors import UserError
 
 # In a very large corpus nearly every token turns up by accident. Rarer ones than this do not count.
@@ -70,6 +70,7 @@ def new_model(
     model.generation_config.update(min_new_tokens=1, **search)
     counts = torch.from_numpy(corpora.token_counts)
     model.language_tokens.copy_(counts > counts.sum(1, keepdim=True) * MIN_TOKEN_SHARE)
+    model.foreign_tokens.copy_(foreign_tokens(counts))
     model.continues_word.copy_(corpora.vocabulary.continues_word)
     model.marks_name.copy_(name_tokens(corpora.tokenizer))
     if lexicon is not None:

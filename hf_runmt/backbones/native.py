@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from hf_runmt.backbones.base import Backbone, Sources, Term
-from hf_runmt.batches import IGNORED, Masked, Pairs, with_eos
+from hf_runmt.batches import IGNORED, Masked, Pairs, Sentences, with_eos
 from hf_runmt.model.attention import Projection, attend
+from hf_runmt.model.constraints import in_names
 from hf_runmt.model.modeling_runmt import Block, Tokens
 from hf_runmt.model.products import linear
 
@@ -23,6 +24,20 @@ class NativeBackbone(Backbone):
 
     def allowed(self, sources: Sources, masked: bool | None) -> Tensor:
         return self.model.allowed_tokens(sources.ids, sources.mask, sources.targets, masked)
+
+    def foreign_tokens(self, source: Sentences, target: str) -> Tensor:
+        model = self.model
+        foreign = model.foreign_tokens[self.language_index(target)].cpu().repeat(len(source), 1)
+        names = in_names(source.ids, source.mask, model.continues_word.cpu(), model.marks_name.cpu())
+        rows, at = names.nonzero(as_tuple=True)
+        foreign[rows, source.ids[rows, at]] = False
+        return foreign
+
+    def fill(self, text: Masked) -> tuple[Tensor, Tensor]:
+        with self.evaluating():
+            states = self.model.predicting_states([self._block(Term(text))])
+            logits = linear(states, self.model.embeddings.weight, self.model.output_bias)
+        return logits.cpu(), text.labels[text.labels != IGNORED]
 
     def start(self, sources: Sources, beams: int, steps: int, columns: Tensor) -> "StaticDecoder":
         source = self._closed(sources.ids, sources.lengths, sources.languages[:, None])

@@ -13,8 +13,8 @@ from hf_runmt.batches import Sentences
 from hf_runmt.data.alignment import align_words
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.induction import match_words
-from hf_runmt.data.storage import write_text
 from hf_runmt.data.words import Word, WordText, split_words
+from hf_runmt.layout import write_text
 from hf_runmt.model.errors import UserError
 
 CANDIDATES = 4

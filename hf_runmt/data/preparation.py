@@ -13,7 +13,7 @@ import numpy as np
 import regex
 
 from hf_runmt.data.corpora import FORMAT_VERSION, MANIFEST, Corpora
-from hf_runmt.data.reading import describe, zip_lines
+from hf_runmt.data.reading import describe, training_rows
 from hf_runmt.data.settings import DataSettings, Files
 from hf_runmt.data.survey import MAX_LINE_CHARACTERS, CorpusSurvey, Survey, content_digests, survey
 from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
@@ -30,9 +30,8 @@ Aligned = dict[str, list[str]]
 
 def fingerprint(data: DataSettings) -> dict[str, Any]:
     """Everything that the prepared data depends on."""
-    return {
-        key: content_digests(value) if isinstance(value, list) else value for key, value in vars(data).items()
-    }
+    files = {key: content_digests(value) for key, value in vars(data).items() if isinstance(value, list)}
+    return json.loads(json.dumps(vars(data) | files))
 
 
 def prepare(
@@ -141,7 +140,9 @@ def _learn_vocabulary(data: DataSettings, surveyed: Survey, reserved: _Reserved)
         for language in corpus.files:
             samples[language] += [row[language] for row in rows]
     size = data.vocab_size or default_vocab_size(surveyed.words.total(), len(samples))
-    return train_tokenizer(samples, surveyed.words, size, data.upsampling)
+    return train_tokenizer(
+        samples, surveyed.words, size, data.upsampling, data.whole_words, data.moses, data.without_diacritics
+    )
 
 
 def _write_corpus(
@@ -153,7 +154,7 @@ def _write_corpus(
     stem: Path,
 ) -> dict[str, Any]:
     dropped: collections.Counter[str] = collections.Counter()
-    rows = _clean(zip_lines(list(files.values()), data.encoding), files, reserved, dropped)
+    rows = _clean(training_rows(files, data), files, reserved, dropped)
     with CorpusWriter(stem, list(files), len(tokenizer), data.max_length) as writer:
         while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
             ids = {name: encode_lines(tokenizer, [row[name] for row in chunk], name) for name in files}

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hf_runmt.data.settings import Files
+from hf_runmt.data.settings import DataSettings, Files
 from hf_runmt.model.errors import UserError
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
@@ -68,16 +68,31 @@ def zip_lines(paths: Sequence[Path | None], encoding: str = "utf-8") -> Iterator
         yield row
 
 
+def training_rows(files: Files, data: DataSettings) -> Iterator[tuple[str, ...]]:
+    rows = zip_lines(list(files.values()), data.encoding)
+    return itertools.islice(rows, data.max_pairs if len(files) > 1 else None)
+
+
+def read_columns(paths: Sequence[Path], encoding: str = "utf-8", most: int | None = None) -> list[list[str]]:
+    """The lines of a few small aligned files. Rows that are blank on any side are left out."""
+    rows = ([line.replace("\ufeff", "") for line in row] for row in zip_lines(paths, encoding))
+    kept = list(itertools.islice((row for row in rows if all(map(str.strip, row))), most))
+    if not kept:
+        raise UserError(f"{' and '.join(map(str, paths))}: there is no text to score.")
+    return [list(column) for column in zip(*kept, strict=True)]
+
+
 def read_aligned(files: Files, encoding: str = "utf-8") -> dict[str, list[str]]:
-    """A small aligned set, such as a test set, by language. Rows that are blank on any side are left out."""
-    rows = [
-        row
-        for row in zip_lines(list(files.values()), encoding)
-        if all(line.replace("\ufeff", "").strip() for line in row)
-    ]
-    if not rows:
-        raise UserError(f"{describe(files)}: there is no text to score.")
-    return {language: [row[i].replace("\ufeff", "") for row in rows] for i, language in enumerate(files)}
+    """A test or validation set, by language."""
+    return dict(zip(files, read_columns(list(files.values()), encoding), strict=True))
+
+
+def set_names(paths: Sequence[Path]) -> list[str]:
+    """A short name for each of several sets, given a file of each."""
+    stems = [path.name.partition(".")[0] for path in paths]
+    longer = [f"{path.absolute().parent.name}/{stem}" for path, stem in zip(paths, stems, strict=True)]
+    numbered = [f"{stem} {number}" for number, stem in enumerate(stems, 1)]
+    return next(names for names in (stems, longer, numbered) if len(set(names)) == len(paths))
 
 
 def describe(files: Files) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import canonical_language
+from hf_runmt.model.languages import canonical_language, find_language
 
 Files = dict[str, Path]  # line-aligned files, by language
 MAX_LANGUAGES = 256
@@ -31,6 +31,10 @@ class DataSettings:
         vocab_size: The most tokens in the joint vocabulary. By default it follows the amount of text.
         upsampling: A language's share in learning the vocabulary follows its size to this power.
         max_length: Training drops sentences with more tokens.
+        max_pairs: Read only this many lines of each parallel corpus.
+        whole_words: The vocabulary holds the commonest words and `<unk>`, in place of BPE pieces.
+        moses: Normalise punctuation and find words as Moses does.
+        without_diacritics: Languages whose letters lose their accents.
     """
 
     parallel: list[Files] = field(default_factory=list)
@@ -41,6 +45,10 @@ class DataSettings:
     vocab_size: int | None = None
     upsampling: float = 0.5
     max_length: int = 127
+    max_pairs: int | None = None
+    whole_words: bool = False
+    moses: bool = False
+    without_diacritics: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self.parallel = [canonical_files(files) for files in self.parallel]
@@ -63,6 +71,11 @@ class DataSettings:
                 )
         if self.vocab_size is not None and self.vocab_size < 300:
             raise UserError(f"vocab_size must be at least 300, not {self.vocab_size}: 256 tokens are bytes.")
+        self.without_diacritics = tuple(
+            find_language(code, self.languages) for code in self.without_diacritics
+        )
+        if self.max_pairs is not None and self.max_pairs < 1:
+            raise UserError(f"max_pairs must be at least 1, not {self.max_pairs}.")
         if not 0 <= self.upsampling <= 1 or self.max_length < 1:
             raise UserError("upsampling must be from 0 to 1, and max_length at least 1.")
 

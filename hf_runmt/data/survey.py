@@ -5,7 +5,7 @@ import hashlib
 import random
 from dataclasses import dataclass
 
-from hf_runmt.data.reading import describe, read_aligned, zip_lines
+from hf_runmt.data.reading import describe, read_aligned, training_rows
 from hf_runmt.data.settings import DataSettings, Files
 from hf_runmt.model.errors import UserError
 
@@ -40,14 +40,14 @@ class Survey:
 def survey(data: DataSettings) -> Survey:
     valid = [read_aligned(files, data.encoding) for files in data.valid]
     test = [read_aligned(files, data.encoding) for files in data.test]
-    return Survey([_survey_corpus(files, data.encoding) for files in data.training], valid, test)
+    return Survey([_survey_corpus(files, data) for files in data.training], valid, test)
 
 
-def _survey_corpus(files: Files, encoding: str) -> CorpusSurvey:
+def _survey_corpus(files: Files, data: DataSettings) -> CorpusSurvey:
     rng = random.Random(0)
     sample: list[tuple[str, ...]] = []
     lines = usable = 0
-    for row in zip_lines(list(files.values()), encoding):
+    for row in training_rows(files, data):
         lines += 1
         if not all(len(line) <= MAX_LINE_CHARACTERS and line.replace("\ufeff", "").strip() for line in row):
             continue

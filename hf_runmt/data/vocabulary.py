@@ -4,7 +4,7 @@ import collections
 import itertools
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import regex
@@ -18,6 +18,8 @@ from hf_runmt.model.normalization import BREAK, JOIN, first_word, is_unspaced, m
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
+UNKNOWN = " <unk>"
+FOREIGN_RATIO = 50
 MAX_CAPITALIZED = 5000  # for each language
 # A word with its eliding apostrophe, one digit, or one other character; each with the space before it.
 _PIECE = rf" ?[\p{{L}}\p{{M}}\x{{200c}}\x{{200d}}]+(?:['’]{JOIN})?| ?[^ ]{JOIN}?"
@@ -36,37 +38,73 @@ def default_vocab_size(words: int, languages: int) -> int:
 
 
 def train_tokenizer(
-    samples: Mapping[str, Sequence[str]], sizes: Mapping[str, int], vocab_size: int, upsampling: float
+    samples: Mapping[str, Sequence[str]],
+    sizes: Mapping[str, int],
+    vocab_size: int,
+    upsampling: float,
+    whole_words: bool = False,
+    moses: bool = False,
+    without_diacritics: Sequence[str] = (),
 ) -> RunmtTokenizer:
-    """Learn BPE from normalised `samples` of languages whose whole texts have `sizes`."""
+    """Learn a vocabulary from normalised `samples` of languages whose whole texts have `sizes`.
+
+    `DataSettings` explains the other arguments.
+    """
     capitalized = {language: _capitalized_words(lines) for language, lines in samples.items()}
     marked = {}
     for language, lines in samples.items():
-        names = set(capitalized[language])
-        marked[language] = [mark(line, language, names) for line in lines]
-    bpe = Tokenizer(models.BPE())
-    bpe.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(BREAK, "removed"), pre_tokenizers.Split(Regex(_PIECE), "isolated")]
+        rules = set(capitalized[language]), moses, language in without_diacritics
+        marked[language] = [mark(line, language, *rules) for line in lines]
+    splitter = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(BREAK, "removed"),
+            pre_tokenizers.Split(Regex(" ?[^ ]+" if moses else _PIECE), "isolated"),
+        ]
     )
+    text = _upsampled(marked, sizes, upsampling)
+    if whole_words:
+        backend = _whole_words(text, splitter, vocab_size)
+    else:
+        room = (vocab_size - len(BYTE_TOKENS) - len(SPECIAL_TOKENS)) * 3 // 4
+        backend = _bpe(text, splitter, vocab_size, _alphabet(marked, room))
+    backend.pre_tokenizer = splitter
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    eos = SPECIAL_TOKENS["eos_token"]
+    backend.post_processor = processors.TemplateProcessing(
+        single=f"$A {eos}", special_tokens=[(eos, backend.token_to_id(eos))]
+    )
+    return RunmtTokenizer(
+        list(samples),
+        capitalized,
+        moses=moses,
+        without_diacritics=without_diacritics,
+        tokenizer_object=backend,
+    )
+
+
+def _bpe(lines: Iterable[str], splitter: Any, size: int, alphabet: Mapping[str, Any]) -> Tokenizer:
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = splitter
     trainer = trainers.BpeTrainer(
-        vocab_size=vocab_size,
+        vocab_size=size,
         min_frequency=2,
         special_tokens=[*SPECIAL_TOKENS.values(), *BYTE_TOKENS],
         max_token_length=32,
         show_progress=False,
-        **_alphabet(marked, (vocab_size - len(BYTE_TOKENS) - len(SPECIAL_TOKENS)) * 3 // 4),
+        **alphabet,
     )
-    bpe.train_from_iterator(_upsampled(marked, sizes, upsampling), trainer)
+    bpe.train_from_iterator(lines, trainer)
     # Rebuilt, so that the bytes are plain entries of the vocabulary and not special tokens.
     learned = json.loads(bpe.to_str())["model"]
-    backend = Tokenizer(models.BPE(learned["vocab"], list(map(tuple, learned["merges"])), byte_fallback=True))
-    backend.pre_tokenizer = bpe.pre_tokenizer
-    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
-    eos = SPECIAL_TOKENS["eos_token"]
-    backend.post_processor = processors.TemplateProcessing(
-        single=f"$A {eos}", special_tokens=[(eos, learned["vocab"][eos])]
+    return Tokenizer(models.BPE(learned["vocab"], list(map(tuple, learned["merges"])), byte_fallback=True))
+
+
+def _whole_words(lines: Iterable[str], splitter: Any, size: int) -> Tokenizer:
+    counts = collections.Counter(word for line in lines for word, _ in splitter.pre_tokenize_str(line))
+    tokens = dict.fromkeys(
+        [*SPECIAL_TOKENS.values(), UNKNOWN, *(word for word, _ in counts.most_common(size))]
     )
-    return RunmtTokenizer(list(samples), capitalized, tokenizer_object=backend)
+    return Tokenizer(models.WordLevel(dict(zip(tokens, range(size), strict=False)), UNKNOWN))
 
 
 def _alphabet(marked: Mapping[str, Sequence[str]], limit: int) -> dict[str, Any]:
@@ -115,6 +153,12 @@ def describe_vocabulary(tokenizer: Any) -> Vocabulary:
 def name_tokens(tokenizer: Any) -> Tensor:
     """[vocabulary]: tokens with a capital, a digit or a symbol. Bytes count: they spell unseen scripts."""
     return torch.tensor([bool(_NAME_CHARACTER.search(token)) for token in token_strings(tokenizer)])
+
+
+def foreign_tokens(counts: Tensor) -> Tensor:
+    """[languages, vocabulary]: the tokens that are far commoner in another language, given their `counts`."""
+    shares = counts / counts.sum(1, keepdim=True)
+    return shares.amax(0) > FOREIGN_RATIO * shares
 
 
 def encode_lines(tokenizer: Any, lines: Sequence[str], language: str) -> list[list[int]]:

@@ -1,9 +1,7 @@
 """Answers any number of requests with as few decodes as memory allows."""
 
 import collections
-import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,7 +39,7 @@ class Engine:
                 request
             )
         replies: dict[Request, Hypotheses] = {}
-        with _evaluating(self.backbone.model):
+        with self.backbone.evaluating():
             for pool in pools.values():
                 replies.update(zip(pool, self._answer(pool), strict=True))
         return [replies[request] for request in requests]
@@ -144,14 +142,3 @@ def _chunks(rows: Tensor, limits: Tensor, budget: tuple[int, int]) -> Iterator[T
         chunk = order[start:stop]
         yield chunk[rows[chunk].argsort(stable=True)]
         start = stop
-
-
-@contextlib.contextmanager
-def _evaluating(model: Any) -> Iterator[None]:
-    training = model.training
-    model.eval()
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        model.train(training)

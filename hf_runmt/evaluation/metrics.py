@@ -1,27 +1,85 @@
-"""Standard sacreBLEU scores with their signatures."""
+"""Standard sacreBLEU scores with their signatures. Nothing here imports torch."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF, TER
 
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
+from hf_runmt.model.normalization import normalize, paper_words, without_diacritics
 
-METRICS = ("bleu", "chrf", "ter")
+TITLES = {
+    "bleu": "BLEU",
+    "chrf": "chrF",
+    "chrf++": "chrF++",
+    "ter": "TER",
+    "tokenized_bleu": "tokenised BLEU",
+}
+STANDARD = ("bleu", "chrf", "chrf++", "ter")
+RESAMPLES = 1000
+
+Lines = Sequence[str]
+
+
+def metric_for(name: str, language: str, lowercase: bool = False) -> tuple[Any, Callable[[Lines], Lines]]:
+    """A sacreBLEU metric that suits `language`, and what must be done to text before it is scored."""
+    if name not in TITLES:
+        raise UserError(f"Unknown metric {name!r}. Choose from: {', '.join(TITLES)}.")
+    language = canonical_language(language)
+    base = language.partition("-")[0]
+
+    def as_in_the_papers(lines: Lines) -> Lines:
+        texts = (normalize(line, language) for line in lines)
+        return [" ".join(paper_words(without_diacritics(t) if base == "ro" else t, language)) for t in texts]
+
+    if name == "tokenized_bleu":
+        return BLEU(lowercase, force=True, tokenize="none", smooth_method="none"), as_in_the_papers
+    if name == "bleu":
+        return BLEU(lowercase, force=True, tokenize="zh" if base == "zh" else "13a"), list
+    if name == "ter":
+        return TER(normalized=base == "zh", asian_support=base == "zh"), list
+    return CHRF(word_order=2 * (name == "chrf++"), lowercase=lowercase), list
 
 
 def score(
-    hypotheses: Sequence[str], references: Sequence[str], language: str, names: Sequence[str] = METRICS
+    hypotheses: Lines,
+    references: Sequence[Lines],
+    language: str,
+    metrics: Sequence[str] = STANDARD,
+    lowercase: bool = False,
+    confidence: bool = False,
 ) -> dict[str, Any]:
-    """Scores of detokenised text, and their `signatures`. Only `ter` ignores case."""
-    if len(hypotheses) != len(references) or not references:
-        raise UserError(f"Cannot score {len(hypotheses)} translations against {len(references)} references.")
-    chinese = canonical_language(language).partition("-")[0] == "zh"
-    metrics = {
-        "bleu": BLEU(tokenize="zh" if chinese else "13a", force=True),
-        "chrf": CHRF(),
-        "ter": TER(normalized=chinese, asian_support=chinese),
-    }
-    scores = {name: metrics[name].corpus_score(hypotheses, [references]).score for name in names}
-    return {**scores, "signatures": {name: str(metrics[name].get_signature()) for name in names}}
+    """Each of `metrics` for detokenised text, and their `signatures`.
+
+    Args:
+        references: One or more whole sets, each with a line for every hypothesis.
+        lowercase: Ignore case, as TER always does.
+        confidence: Add `confidence`: the half-width of each score's 95% bootstrap interval.
+    """
+    for lines in references or [[]]:
+        if isinstance(lines, str):
+            raise UserError("Give references as a list of whole sets: [lines], or [lines_a, lines_b].")
+        if len(hypotheses) != len(lines) or not lines:
+            raise UserError(
+                f"Cannot score {len(hypotheses):,} translations against {len(lines):,} references."
+            )
+    scores, margins, signatures = {}, {}, {}
+    for name in metrics:
+        metric, prepared = metric_for(name, language, lowercase)
+        found = metric.corpus_score(
+            prepared(hypotheses), list(map(prepared, references)), RESAMPLES if confidence else 1
+        )
+        scores[name], signatures[name] = found.score, str(metric.get_signature())
+        margins[name] = json.loads(found.format(4, signature=signatures[name], is_json=True)).get(
+            "confidence_var", 0.0
+        )
+        if name == "tokenized_bleu":
+            signatures[name] += "|as in the papers, and not comparable with bleu"
+    return {**scores, **({"confidence": margins} if confidence else {}), "signatures": signatures}
+
+
+def format_score(scores: dict[str, Any], name: str) -> str:
+    margin = f" ± {scores['confidence'][name]:.1f}" if "confidence" in scores else ""
+    return f"{scores[name]:.1f}{margin}"

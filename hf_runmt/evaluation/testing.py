@@ -1,44 +1,47 @@
-"""Scores a translator on aligned test text."""
+"""Translates aligned test text, and scores the result."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from hf_runmt.evaluation.metrics import METRICS, score
-from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import find_language
+from hf_runmt.evaluation.metrics import score
 from hf_runmt.translator import Translator
 
+Aligned = Mapping[str, Sequence[str]]
+Output = dict[str, Any]  # `source`, `target`, perhaps `via` or `agree`, and the `hypotheses`
 
-def score_directions(
+
+def translate_directions(
     translator: Translator,
-    texts: Mapping[str, Sequence[str]],
-    directions: Sequence[tuple[str, str]] | None = None,
+    texts: Aligned,
+    directions: Collection[tuple[str, str]] | None = None,
+    via: str | None = None,
+    agree: Sequence[str] = (),
+    referenced: bool = True,
     **search: Any,
-) -> list[dict[str, Any]]:
-    """A row of scores for each direction; by default, every one that `texts` and the model allow."""
-    sides = {find_language(code, translator.languages): lines for code, lines in texts.items()}
-    if len(sides) < 2:
-        raise UserError("Scoring needs aligned files in two or more languages, as en=FILE fr=FILE.")
-    rows = []
-    for source, target in itertools.permutations(sides, 2):
-        if translator.serves(source, target) and (directions is None or (source, target) in directions):
-            hypotheses = translator(sides[source], source, target, **search)
-            scores = score(hypotheses, sides[target], target)
-            rows.append({"source": source, "target": target, "sentences": len(hypotheses), **scores})
-    return rows
+) -> Iterator[Output]:
+    """Each of `directions` that `texts` allows, by one route. Language codes are the model's own.
+
+    A direction that starts or ends in a language of the route is left out. So is one that `texts` has no
+    target for, if it must be `referenced`.
+    """
+    if not set(agree) <= set(texts):
+        return
+    how: dict[str, Any] = {"via": via} if via else {"agree": list(agree)} if agree else {}
+    ends = [name for name in (texts if referenced else translator.languages) if name not in (via, *agree)]
+    for source, target in itertools.permutations(ends, 2):
+        if (
+            source in texts
+            and translator.serves(source, target)
+            and (directions is None or (source, target) in directions)
+        ):
+            others = {language: texts[language] for language in agree}
+            hypotheses = translator(texts[source], source, target, via=via, agree=others, **search)
+            yield {"source": source, "target": target, **how, "hypotheses": hypotheses}
 
 
-def format_scores(rows: Sequence[Mapping[str, Any]]) -> str:
-    """A table for people. Rows with a `lexicon_bleu` show it beside the model's."""
-    lexicon = any("lexicon_bleu" in row for row in rows)
-    lines = [
-        f"{'direction':<16}{'sentences':>9}{'BLEU':>7}{'chrF':>7}{'TER':>7}" + "  word-by-word BLEU" * lexicon
-    ]
-    for row in rows:
-        direction = f"{row['source']} -> {row['target']}"
-        baseline = f"{row['lexicon_bleu']:>19.1f}" if "lexicon_bleu" in row else ""
-        scores = "".join(f"{row[name]:>7.1f}" for name in METRICS)
-        lines.append(f"{direction:<16}{row['sentences']:>9}{scores}{baseline}")
-    signatures = dict.fromkeys(f"{name}: {text}" for row in rows for name, text in row["signatures"].items())
-    return "\n".join([*lines, *signatures])
+def score_output(output: Output, references: Sequence[Sequence[str]], **options: Any) -> dict[str, Any]:
+    """`output` with scores in place of its hypotheses. The options are those of `score`."""
+    row = dict(output)
+    hypotheses = row.pop("hypotheses")
+    return {**row, "sentences": len(hypotheses), **score(hypotheses, references, row["target"], **options)}

@@ -1,15 +1,15 @@
 """The score that chooses a checkpoint, with references or without."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import regex
 
-from hf_runmt.evaluation.module import TranslationMetric
+from hf_runmt.evaluation.metrics import score
+from hf_runmt.evaluation.testing import Aligned
 from hf_runmt.model.normalization import UNSPACED_SCRIPTS, normalize
 from hf_runmt.translator import Translator
 
-Aligned = Mapping[str, Sequence[str]]
 _WORD = regex.compile(rf"[{UNSPACED_SCRIPTS}]|(?:(?![{UNSPACED_SCRIPTS}])\w)+|\S")
 
 
@@ -30,7 +30,7 @@ def validate(translator: Translator, sets: Sequence[Aligned], num_beams: int = 1
     A direction that no set covers is scored by a round trip. That ends in a language aligned with the
     source if there is one, which a word-for-word cipher does badly at, and otherwise in the source.
     """
-    metric, directions = TranslationMetric(), translator.directions
+    directions = translator.directions
     scores: dict[str, float] = {}
     for source, target in directions:
         found = [texts for texts in sets if source in texts]
@@ -49,7 +49,7 @@ def validate(translator: Translator, sets: Sequence[Aligned], num_beams: int = 1
             returned = translator(output, target, ends[0], num_beams=num_beams)
             originals = [normalize(line, source) for line in texts[source]]
             output = list(map(without_copied, returned, originals, output))
-        result = metric.compute(predictions=output, references=texts[route[-1]], language=route[-1])
+        result = score(output, [texts[route[-1]]], route[-1], ("bleu", "chrf"))
         kind = "" if len(route) == 2 else "round_trip_"
         scores |= {f"{kind}{name}_{'-'.join(route)}": result[name] for name in ("bleu", "chrf")}
     return {"score": statistics.fmean(scores.values()), **scores} if scores else {}

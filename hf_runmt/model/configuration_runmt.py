@@ -21,6 +21,7 @@ class RunmtConfig(PreTrainedConfig):
         use_vocabulary_mask: Keep output to the target language's tokens, names and numbers.
         trained_length: Longer lines are rare in training, so `Translator` splits them into sentences.
         directions: The `[source, target]` pairs that the model was trained to translate.
+        masked_languages: Those in which its encoder was trained to fill in masked text.
     """
 
     model_type = "runmt"
@@ -47,6 +48,7 @@ class RunmtConfig(PreTrainedConfig):
         use_vocabulary_mask: bool = True,
         trained_length: int | None = None,
         directions: Sequence[Sequence[str]] = (),
+        masked_languages: Sequence[str] = (),
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
     ) -> None:
@@ -70,6 +72,7 @@ class RunmtConfig(PreTrainedConfig):
         self.use_vocabulary_mask = use_vocabulary_mask
         self.trained_length = trained_length
         self.directions = [list(direction) for direction in directions]
+        self.masked_languages = list(masked_languages)
         self.format_version = format_version
         tokens = {"pad_token_id": 0, "bos_token_id": 1, "decoder_start_token_id": 1, "eos_token_id": 2}
         tokens["mask_token_id"] = 3

@@ -21,6 +21,8 @@ _SPELLINGS = {
     "zh": "zho cmn zh-CN zh-SG zh-Hans zh-Hans-CN zho-Hans cmn-Hans",
     "zh-Hant": "zh-TW zh-HK zh-MO zh-Hant-TW zh-Hant-HK zho-Hant cmn-Hant",
 }
+_RIGHT_TO_LEFT = {"ar", "ckb", "dv", "fa", "he", "ps", "sd", "ug", "ur", "yi"}
+_RIGHT_TO_LEFT_SCRIPTS = {"Adlm", "Arab", "Hebr", "Nkoo", "Syrc", "Thaa"}
 _ALIASES = {alias: code for code, aliases in _SPELLINGS.items() for alias in aliases.split()}
 
 
@@ -31,6 +33,12 @@ def canonical_language(code: str) -> str:
     first, *rest = re.split("[-_]", code)
     tag = "-".join([first.lower(), *(part.title() if len(part) == 4 else part.upper() for part in rest)])
     return _ALIASES.get(tag, tag)
+
+
+def writes_right_to_left(code: str) -> bool:
+    first, *rest = code.split("-")
+    scripts = {part for part in rest if len(part) == 4}
+    return bool(scripts & _RIGHT_TO_LEFT_SCRIPTS) if scripts else first in _RIGHT_TO_LEFT
 
 
 def _without_region(code: str) -> str:

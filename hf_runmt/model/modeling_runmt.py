@@ -74,6 +74,8 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         )
         self.continues_word = nn.Buffer(torch.zeros(config.vocab_size, dtype=torch.bool))
         self.marks_name = nn.Buffer(torch.zeros(config.vocab_size, dtype=torch.bool))
+        # The tokens that are typical of another language. Only diagnostics read this.
+        self.foreign_tokens = nn.Buffer(torch.zeros_like(self.language_tokens))
         self.post_init()
 
     @torch.no_grad()
@@ -210,7 +212,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         """The scaled total to train on, and each block's weighted sum of token losses."""
         translated = [index for index, block in enumerate(blocks) if block.target is not None]
         masked = [index for index, block in enumerate(blocks) if block.target is None]
-        states = [self._predicting_states([blocks[i] for i in kind]) for kind in (translated, masked) if kind]
+        states = [self.predicting_states([blocks[i] for i in kind]) for kind in (translated, masked) if kind]
         labels, weights, owners = [], [], []
         for index in translated + masked:
             block = blocks[index]
@@ -230,7 +232,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         )
         return total, weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
 
-    def _predicting_states(self, blocks: Sequence[Block]) -> Tensor:
+    def predicting_states(self, blocks: Sequence[Block]) -> Tensor:
         states, packing = self.run_packed([block.source for block in blocks])
         if targets := [block.target for block in blocks if block.target is not None]:
             states, packing = self.run_packed(targets, (states, packing))

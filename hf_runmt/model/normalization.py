@@ -1,6 +1,6 @@
 """What happens to text before BPE, and how it is undone.
 
-`normalize` is the only step that loses anything. `mark` adds three control characters, which
+By default, `normalize` is the only step that loses anything. `mark` adds three control characters, which
 `normalize` has just cleared from the text, and `unmark` reverses it exactly. Stored models depend
 on every rule here.
 """
@@ -21,13 +21,14 @@ UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{M
 _UNSPACED = regex.compile(f"[{UNSPACED_SCRIPTS}]")
 _CONTROL = regex.compile(r"\p{Cc}")
 _SURROGATE = regex.compile(r"\p{Cs}")
+_ACCENT = regex.compile("[\u0300-\u036f]")
 _HAN_RUN = regex.compile(r"\p{Han}+")
 _TOUCHING_A_WORD = regex.compile(rf"[\p{{P}}\p{{S}}](?=[^\P{{L}}{UNSPACED_SCRIPTS}])")
 _FIRST_WORD = regex.compile(r"[^\p{L}\p{N}]*+(\p{L}[\p{L}\p{M}]*)")
 _LETTER_VARIANTS = {"ro": str.maketrans("şţŞŢ", "șțȘȚ"), "fa": str.maketrans("يك", "یک")}
 
 
-# importlib hides these two from Transformers' import check, so only Chinese needs them installed.
+# importlib hides these from Transformers' import check, so only a model that uses them needs them installed.
 @functools.cache
 def _simplifier() -> Any:
     return importlib.import_module("opencc").OpenCC("t2s")
@@ -42,6 +43,12 @@ def _segmenter() -> Any:
     return segmenter
 
 
+@functools.cache
+def _moses(language: str) -> tuple[Any, Any]:
+    module = importlib.import_module("sacremoses")
+    return module.MosesPunctNormalizer(language), module.MosesTokenizer(language)
+
+
 def normalize(text: str, language: str) -> str:
     """One line in NFC with single spaces, and with the language's letter variants unified."""
     if not text.isprintable():
@@ -51,6 +58,30 @@ def normalize(text: str, language: str) -> str:
         return _simplifier().convert(text)
     variants = _LETTER_VARIANTS.get(language.partition("-")[0])
     return text.translate(variants) if variants else text
+
+
+def without_diacritics(text: str) -> str:
+    return unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", text)))
+
+
+def paper_words(text: str, language: str) -> list[str]:
+    """The words that the papers train on and score: jieba's for Chinese, and otherwise those of Moses."""
+    base = language.partition("-")[0]
+    if base == "zh":
+        return [word for word in _segmenter().cut(text) if word.strip()]
+    return _moses(base)[1].tokenize(_moses(base)[0].normalize(text), escape=False)
+
+
+def _broken_into_paper_words(text: str, language: str) -> str:
+    """Words that touch get a break between them. Spaces stay as they are, so output needs no detokenising."""
+    words = paper_words(text, language)
+    base, parts, at = language.partition("-")[0], [], 0
+    text = text if base == "zh" else _moses(base)[0].normalize(text)
+    for word in words:
+        start = max(at, text.find(word, at))
+        parts.append((" " if start > at else BREAK) + word)
+        at = start + len(word)
+    return "".join(parts)[1:]
 
 
 def is_unspaced(text: str) -> bool:
@@ -71,11 +102,16 @@ def _recase(text: str, upper: bool) -> str:
     return text[:at] + (text[at].upper() if upper else text[at].lower()) + text[at + 1 :]
 
 
-def mark(text: str, language: str, capitalized: Container[str] = ()) -> str:
+def mark(
+    text: str, language: str, capitalized: Container[str] = (), moses: bool = False, plain: bool = False
+) -> str:
     """Rewrite normalised text so that a word gets the same tokens wherever it stands.
 
-    The capital that opens a line is implied, unless the word is one of `capitalized`.
+    The capital that opens a line is implied, unless the word is one of `capitalized`. `moses` and
+    `plain` are the papers' lossy steps: Moses' punctuation and words, and no diacritics.
     """
+    text = without_diacritics(text) if plain else text
+    text = _broken_into_paper_words(text, language) if moses else text
     if not text:
         return text
     prefix = "" if _recase(text, upper=True) == text else AS_IS
@@ -83,8 +119,10 @@ def mark(text: str, language: str, capitalized: Container[str] = ()) -> str:
     if not prefix and word not in capitalized and word[1:] == word[1:].lower():
         lowered = _recase(text, upper=False)
         text = lowered if _recase(lowered, upper=True) == text else text
-    text = _TOUCHING_A_WORD.sub(rf"\g<0>{JOIN} ", text)
     prefix += "" if is_unspaced(text) else " "
+    if moses:
+        return prefix + text
+    text = _TOUCHING_A_WORD.sub(rf"\g<0>{JOIN} ", text)
     if language.partition("-")[0] == "zh":
         text = _HAN_RUN.sub(lambda run: BREAK + BREAK.join(_segmenter().cut(run[0])) + BREAK, text)
     return prefix + text

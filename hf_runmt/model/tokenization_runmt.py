@@ -21,6 +21,8 @@ class RunmtTokenizer(TokenizersBackend):
     Args:
         languages: The model's languages, in the order of its language embeddings.
         capitalized: For each language, the words that keep their capital at the start of a line.
+        moses: Normalise punctuation and find words as Moses does.
+        without_diacritics: Languages whose letters lose their accents.
     """
 
     model_input_names = ["input_ids", "attention_mask"]  # noqa: RUF012
@@ -32,11 +34,14 @@ class RunmtTokenizer(TokenizersBackend):
         capitalized: Mapping[str, Sequence[str]] | None = None,
         src_lang: str | None = None,
         tgt_lang: str | None = None,
+        moses: bool = False,
+        without_diacritics: Sequence[str] = (),
         **kwargs: Any,
     ) -> None:
         self.languages = list(languages)
         self.src_lang, self.tgt_lang = src_lang, tgt_lang
         self._capitalized = {language: frozenset(words) for language, words in (capitalized or {}).items()}
+        self.moses, self.without_diacritics = moses, list(without_diacritics)
         self._encoding_target = False
         # split_special_tokens keeps a literal "</s>" in a sentence as ordinary text.
         defaults = {**SPECIAL_TOKENS, "split_special_tokens": True, "clean_up_tokenization_spaces": False}
@@ -45,6 +50,8 @@ class RunmtTokenizer(TokenizersBackend):
             capitalized=capitalized,
             src_lang=src_lang,
             tgt_lang=tgt_lang,
+            moses=moses,
+            without_diacritics=self.without_diacritics,
             **{**defaults, **kwargs},
         )
 
@@ -67,7 +74,8 @@ class RunmtTokenizer(TokenizersBackend):
         return self._decode(self.convert_tokens_to_ids(tokens))
 
     def _mark(self, line: str, language: str) -> str:
-        return mark(line, language, self._capitalized.get(language, ()))
+        capitalized = self._capitalized.get(language, ())
+        return mark(line, language, capitalized, self.moses, language in self.without_diacritics)
 
     def _switch_to_input_mode(self) -> None:
         self._encoding_target = False

@@ -14,6 +14,7 @@ class WithReference(Generating):
     target: str
 
     citation = "Li et al. 2020, arXiv:2004.02127"
+    sides = 2
 
     @property
     def reads(self) -> tuple[str, ...]:

@@ -39,6 +39,7 @@ class Objective:
     citation: ClassVar[str] = ""
     makes: ClassVar[str] = "pairs"  # or "fragments" or "masked", which not every model family trains on
     translates: ClassVar[bool] = True
+    sides: ClassVar[int] = 1  # How many sentences it trains on for each row that it reads.
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):

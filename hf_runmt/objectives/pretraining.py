@@ -75,6 +75,7 @@ class TLM(Hiding):
 
     name = "tlm"
     citation = MLM.citation
+    sides = 2
     makes = "masked"
 
     def pairs(self, source: Sentences, reference: Sentences) -> list[Masked]:

@@ -16,6 +16,7 @@ from transformers import set_seed
 from hf_runmt.backbones.creation import ModelSettings, load_model, new_model
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
+from hf_runmt.layout import LEXICON
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective
 from hf_runmt.training.arguments import RunmtTrainingArguments
@@ -23,7 +24,6 @@ from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
 logger = logging.getLogger(__name__)
 
-LEXICON = "lexicon.json"
 EVALUATIONS = 5  # and as many checkpoints, in a stage
 MOST_STEPS_UNSAVED = 2000
 
@@ -70,9 +70,14 @@ class Stage:
             "ddp_broadcast_buffers": False,
             "disable_tqdm": False,
         }
-        chooses = last and any(objective.translates for objective in self.objectives)
-        if chooses and given.get("eval_strategy") != "no" and given.get("save_strategy") != "no":
-            defaults |= {"eval_strategy": "steps", "eval_steps": interval, "load_best_model_at_end": True}
+        if given.get("eval_strategy") != "no":
+            chooses = last and any(objective.translates for objective in self.objectives)
+            defaults |= {
+                "eval_strategy": "steps",
+                # Joint EM scores each iteration anyway, so an M-step needs only its diagnostics.
+                "eval_steps": min(self.steps, MOST_STEPS_UNSAVED) if self.joint else interval,
+                "load_best_model_at_end": chooses and given.get("save_strategy") != "no",
+            }
         # Each stage reads the data in an order of its own.
         seeds = {key: given[key] + number for key in ("seed", "data_seed") if given.get(key) is not None}
         try:

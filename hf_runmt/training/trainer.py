@@ -1,6 +1,7 @@
 """Rounds of objectives as the steps of a Transformers trainer."""
 
 import collections
+import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,6 +17,8 @@ from hf_runmt.batches import Pairs
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.decoding import Engine, Responder, WordByWord
+from hf_runmt.evaluation.diagnostics import diagnose, diagnose_masked
+from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective
@@ -23,6 +26,10 @@ from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.callbacks import Progress, WholeRounds
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
 from hf_runmt.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+DIAGNOSED_LINES = 100
 
 
 class RoundTrainer(Seq2SeqTrainer):
@@ -45,6 +52,10 @@ class RoundTrainer(Seq2SeqTrainer):
         **options: Any,
     ) -> None:
         _check(backbone, readers, args)
+        if options.get("compute_metrics"):
+            raise UserError(
+                "This trainer scores its own translations. compute_metrics is for a stock Seq2SeqTrainer."
+            )
         args.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
         super().__init__(backbone.model, args, **{"processing_class": backbone.tokenizer, **options})
         if args.n_gpu > 1:  # The parent would use DataParallel, which cannot split a round.
@@ -52,6 +63,7 @@ class RoundTrainer(Seq2SeqTrainer):
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
         self._feed = Feed(readers, backbone.vocabulary, respond or Engine(backbone), args, self.accelerator)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+        self._failing: dict[tuple[str, str], int] = {}
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         self.add_callback(WholeRounds(self._feed.timetable))
@@ -80,6 +92,9 @@ class RoundTrainer(Seq2SeqTrainer):
             self._sums[f"loss/{objective.label}"] += torch.tensor([value, term.batch.token_count])
             if isinstance(term.batch, Pairs):
                 self._note_pairs(objective, term.batch)
+            else:
+                known = self.model.config.masked_languages
+                known += [language for language in term.batch.languages if language not in known]
         return total
 
     def _note_pairs(self, objective: Objective, pairs: Pairs) -> None:
@@ -110,14 +125,22 @@ class RoundTrainer(Seq2SeqTrainer):
         metric_key_prefix: str = "eval",
         num_beams: int | None = None,
     ) -> dict[str, float]:
-        """Score every trained direction, against references or by round trip. See `validate`."""
+        """Score every trained direction, and look for signs of failure. See `validate` and `diagnose`."""
+        sets = self.eval_dataset if eval_dataset is None else eval_dataset
         translator = Translator(self.model, self.backbone.tokenizer)
+        beams = num_beams or self.args.generation_num_beams or 1
+        translates = any(objective.translates for objective in self.objectives)
         with self.accelerator.autocast():
-            scores = validate(
-                translator,
-                self.eval_dataset if eval_dataset is None else eval_dataset,
-                num_beams or self.args.generation_num_beams or 1,
+            scores = validate(translator, sets, beams) if translates else {}
+            rows = (
+                diagnose(translator, sets, DIAGNOSED_LINES, beams)
+                if translates
+                else diagnose_masked(self.backbone, sets, DIAGNOSED_LINES)
             )
+        for row in rows:
+            where = "-".join(row[key] for key in ("source", "target") if key in row)
+            scores |= {f"{name}_{where}": row[name] for name in DIAGNOSTICS if name in row}
+        self._warn(rows)
         # Every process must choose the same checkpoint, however its hardware rounds.
         metrics = {
             f"{metric_key_prefix}_{name}": value for name, value in broadcast_object_list([scores])[0].items()
@@ -125,6 +148,14 @@ class RoundTrainer(Seq2SeqTrainer):
         self.log(dict(metrics))
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
+
+    def _warn(self, diagnostics: Sequence[dict[str, Any]]) -> None:
+        """A young model fails in passing, so a problem is named when it shows for the second time running."""
+        failing = {(route(row), row["problem"]): row for row in diagnostics if "problem" in row}
+        self._failing = {key: self._failing.get(key, 0) + 1 for key in failing}
+        if self.is_world_process_zero():
+            for message in warnings([row for key, row in failing.items() if self._failing[key] == 2]):
+                logger.warning("Step %d, %s", self.state.global_step, message)
 
 
 class RunmtTrainer(RoundTrainer):
@@ -164,8 +195,6 @@ class RunmtTrainer(RoundTrainer):
 def _check(backbone: Backbone, readers: Sequence[Reader], args: Seq2SeqTrainingArguments) -> None:
     if not readers:
         raise UserError("There is nothing to train. Give at least one objective.")
-    if args.max_steps < 1:
-        raise UserError("Set max_steps to 1 or more.")
     for objective, corpora in readers:
         if objective.makes not in backbone.trains:
             raise UserError(

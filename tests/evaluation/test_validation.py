@@ -1,9 +1,6 @@
 import pytest
 import toy
 
-from hf_runmt import UserError
-from hf_runmt.evaluation.metrics import score
-from hf_runmt.evaluation.module import TranslationMetric
 from hf_runmt.evaluation.validation import validate
 
 HELD_OUT = [{name: toy.lines(name, 40, 7) for name in ("aa", "bb")}, {"cc": toy.lines("cc", 40, 8)}]
@@ -58,15 +55,3 @@ def test_a_round_trip_ends_in_the_reference_language_if_it_can():
     assert (
         0 < validate(model, HELD_OUT)["round_trip_bleu_aa-cc-bb"] < 100
     )  # It puts adjectives on the wrong side.
-
-
-def test_scores():
-    result = TranslationMetric().compute(
-        predictions=["a b c d e x"], references=["a b c d e f"], language="en"
-    )
-    assert result["bleu"] == pytest.approx(100 * (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25)
-    assert "case:mixed" in result["signatures"]["bleu"]
-    assert score(["我们喜欢学习汉语。"], ["我们喜欢学习汉语。"], "zh_CN")["bleu"] == pytest.approx(100)
-    assert score([""], ["a b"], "en")["bleu"] == 0
-    with pytest.raises(UserError, match="1 translations against 2"):
-        score(["a"], ["a", "b"], "en")

@@ -181,3 +181,28 @@ def test_a_region_may_be_missing_but_a_script_may_not():
     for code, known in [("zh-Hant", ["zh"]), ("pt", ["pt-BR", "pt-PT"]), ("pt-BR", ["pt-PT"])]:
         with pytest.raises(UserError):
             find_language(code, known)
+
+
+@pytest.mark.parametrize("whole_words", [False, True])
+def test_the_papers_lossy_steps_are_saved_with_the_tokenizer(tmp_path, whole_words):
+    samples = {
+        "en": ["It’s John's e-mail, “really”."] * 3,
+        "ro": ["Așteaptă puțin."] * 3,
+        "zh": ["我们喜欢学习。"] * 3,
+    }
+    made = train_tokenizer(samples, dict.fromkeys(samples, 1), 999, 0.5, whole_words, True, ["ro"])
+    made.save_pretrained(tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+
+    def words(text, language):
+        ids = tokenizer(text, src_lang=language).input_ids
+        pieces = [piece.strip() for piece in tokenizer.convert_ids_to_tokens(ids[:-1])]
+        return pieces, tokenizer.decode(ids, skip_special_tokens=True)
+
+    assert words(samples["en"][0], "en") == (
+        ["it", "'s", "John", "'s", "e-mail", ",", '"', "really", ".", '"'],
+        "It's John's e-mail, \"really.\"",
+    )
+    assert words("Aşteaptă puţin.", "ro") == (["asteapta", "putin", "."], "Asteapta putin.")
+    assert words("我們喜欢学习。", "zh") == (["我们", "喜欢", "学习", "。"], "我们喜欢学习。")
+    assert words("It's Mary's.", "en")[1] == ("It's <unk>'s." if whole_words else "It's Mary's.")

@@ -91,7 +91,7 @@ def test_two_models_each_train_on_what_the_other_wrote(cli, command, files, tmp_
     assert translate(lines, "BB", "aa") == expected
     text = toy.write(tmp_path / "text", lines)
     assert cli("translate", tmp_path, text, "--from", "bb", "--to", "aa")[1].splitlines() == expected
-    scores = json.loads(cli("evaluate", tmp_path, *files["test"], "--json")[1])
+    scores = json.loads(cli("evaluate", tmp_path, *files["test"], "--json")[1])["scores"]
     assert [row["bleu"] for row in scores] == [
         row["bleu"] for row in json.loads((tmp_path / "scores.json").read_text())
     ]

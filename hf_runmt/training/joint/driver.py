@@ -1,7 +1,6 @@
 """Trains both directions on the real pairs, and then alternates E-steps and M-steps."""
 
 import dataclasses
-import json
 import logging
 import shutil
 import statistics
@@ -18,8 +17,8 @@ from datasets import Dataset, concatenate_datasets
 from hf_runmt.backbones import backbone_for
 from hf_runmt.backbones.creation import ModelSettings, load_model
 from hf_runmt.data.corpora import Corpora
-from hf_runmt.data.storage import read_json, write_text
-from hf_runmt.evaluation.testing import score_directions
+from hf_runmt.evaluation.testing import score_output, translate_directions
+from hf_runmt.layout import ITERATIONS, read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import BackTranslation, Objective, Supervised
 from hf_runmt.training.arguments import RunmtTrainingArguments
@@ -31,7 +30,6 @@ from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
 
-ITERATIONS = "iterations.json"
 BOTH = ""  # The name of a model that serves both directions. Separate ones are named after their own.
 
 Record = dict[str, Any]
@@ -173,7 +171,13 @@ class JointEM:
                     for row in rows
                 ],
             }
-            write_text(self.folder / ITERATIONS, json.dumps([*records, record], indent=2))
+            best = best_iterations([*records, record])
+            for each in [*records, record]:
+                for row in each["validation"]:
+                    row["kept"] = each["iteration"] == best.get(
+                        f"{row['source']}-{row['target']}", best.get(BOTH)
+                    )
+            write_json(self.folder / ITERATIONS, [*records, record])
             for row in record["validation"]:
                 logger.info(
                     "[iteration %d/%d] %s -> %s: validation BLEU %.1f, chrF %.1f, TER %.1f",
@@ -186,10 +190,11 @@ class JointEM:
     def _validate(self, model: Path) -> list[dict[str, Any]]:
         """A row for each trained direction that has references."""
         translator = Translator.from_pretrained(model, PartialState().device)
-        rows: list[dict[str, Any]] = []
+        left, rows = set(translator.directions), []
         for texts in self.corpora.validation:
-            left = set(translator.directions) - {(row["source"], row["target"]) for row in rows}
-            rows += score_directions(translator, texts, list(left)) if len(texts) > 1 else []
+            for output in translate_directions(translator, texts, left):
+                left.remove((output["source"], output["target"]))
+                rows.append(score_output(output, [texts[output["target"]]], metrics=("bleu", "chrf", "ter")))
         return rows
 
 
@@ -233,22 +238,3 @@ def best_iterations(records: Sequence[Record]) -> dict[str, int]:
         name: max(records, key=lambda record: record["models"][name]["score"])["iteration"]
         for name in records[0]["models"]
     }
-
-
-def format_iterations(records: Sequence[Record]) -> str:
-    lines = [
-        "Validation scores, which chose the model:",
-        f"{'iteration':<11}{'direction':<16}{'BLEU':>6}{'chrF':>7}{'TER':>7}"
-        f"{'synthetic pairs':>17}{'unusable':>10}",
-    ]
-    best = best_iterations(records)
-    for record in records:
-        for row in record["validation"]:
-            kept = best.get(f"{row['source']}-{row['target']}", best.get(BOTH)) == record["iteration"]
-            lines.append(
-                f"{record['iteration']:<11}{row['source'] + ' -> ' + row['target']:<16}{row['bleu']:>6.1f}"
-                f"{row['chrf']:>7.1f}{row['ter']:>7.1f}{row['synthetic_pairs']:>17,}{row['unusable_pairs']:>10,}"
-                + "  kept"
-                * kept
-            )
-    return "\n".join(lines)

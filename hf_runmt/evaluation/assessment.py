@@ -1,0 +1,76 @@
+"""The account of a finished model: its test scores, its diagnostics and what it wrote."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hf_runmt.evaluation.diagnostics import diagnose
+from hf_runmt.evaluation.metrics import STANDARD, metric_for, score
+from hf_runmt.evaluation.testing import Aligned, score_output, translate_directions
+from hf_runmt.layout import DIAGNOSTICS, SCORES, TRANSLATIONS, write_json
+from hf_runmt.model.languages import canonical_language
+from hf_runmt.translator import Translator
+
+DIAGNOSED_LINES = 200
+SAMPLE_LINES = 10
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """The `evaluation` section of a recipe.
+
+    Attributes:
+        metrics: Comparisons rank and test by the first BLEU among them.
+        lowercase: Ignore case.
+        via: Translate the test sets through this language.
+    """
+
+    metrics: tuple[str, ...] = STANDARD
+    lowercase: bool = False
+    via: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in self.metrics or [""]:
+            metric_for(name, "en")
+        object.__setattr__(self, "via", self.via and canonical_language(self.via))
+
+
+def assess(
+    translator: Translator,
+    tests: Mapping[str, Aligned],
+    validation: Sequence[Aligned],
+    settings: EvaluationSettings,
+    folder: Path,
+    lexicon: Translator | None = None,
+) -> None:
+    """Write the account into `folder`. The scores come last, and so mark it as whole.
+
+    Args:
+        tests: By name. With none, the translations are a few of the `validation` text.
+        lexicon: Translates word by word, for a baseline beside each score.
+    """
+    directions, via = translator.directions, settings.via
+    if via:
+        directions = [(a, c) for a, b in directions for d, c in directions if b == d == via]
+    write_json(folder / DIAGNOSTICS, diagnose(translator, validation, DIAGNOSED_LINES, num_beams=None))
+    shown = tests or {
+        f"validation {number}": {language: lines[:SAMPLE_LINES] for language, lines in texts.items()}
+        for number, texts in enumerate(validation, 1)
+    }
+    outputs = [
+        {"set": name, **output}
+        for name, texts in shown.items()
+        for output in translate_directions(translator, texts, directions, via, referenced=bool(tests))
+    ]
+    write_json(folder / TRANSLATIONS, {"sets": shown, "outputs": outputs})
+    rows = []
+    for output in outputs if tests else ():
+        source, target, texts = output["source"], output["target"], tests[output["set"]]
+        options = {"metrics": settings.metrics, "lowercase": settings.lowercase, "confidence": True}
+        rows.append(score_output(output, [texts[target]], **options))
+        if lexicon and (source, target) in lexicon.directions:
+            words = lexicon(texts[source], source, target, num_beams=1)
+            rows[-1]["lexicon_bleu"] = score(words, [texts[target]], target, ["bleu"], settings.lowercase)[
+                "bleu"
+            ]
+    write_json(folder / SCORES, rows)

@@ -1,0 +1,138 @@
+import json
+import math
+import random
+import subprocess
+import sys
+
+import pytest
+import sacrebleu
+import toy
+from toy import assert_refused
+from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
+
+from hf_runmt import TranslationMetric, Translator, UserError, compute_metrics_for, score
+from hf_runmt.evaluation.significance import paired_tests
+
+REFERENCES = toy.lines("aa", 60, 1)
+
+
+def spoiled(share, seed):
+    rng = random.Random(seed)
+    return [" ".join("x" if rng.random() < share else word for word in line.split()) for line in REFERENCES]
+
+
+def test_scores_worked_out_by_hand():
+    result = score(["a b c d e x"], [["a b c d e f"]], "en")
+    assert result["bleu"] == pytest.approx(100 * (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25)
+    assert result["ter"] == pytest.approx(100 / 6)
+    assert "nw:2" in result["signatures"]["chrf++"]
+    assert score(["a b c d e x"], [["a b c d e f"], ["z b c d e x"]], "en")["bleu"] == pytest.approx(100)
+    assert score(["A b c d"], [["a b c d"]], "en", lowercase=True)["bleu"] == pytest.approx(100)
+    assert score([""] * 3, [["a b"] * 3], "en", confidence=True)["bleu"] == 0
+
+
+def test_chinese_is_tokenised_as_chinese_unasked():
+    assert score(["我们喜欢学习汉语。"], [["我们喜欢学习汉语。"]], "zh_CN")["bleu"] == pytest.approx(100)
+    assert score(["我们喜欢学习英语。"], [["我们喜欢学习汉语。"]], "zh")["ter"] == pytest.approx(100 / 9)
+
+
+def test_the_papers_bleu_is_an_option_and_is_labelled():
+    texts = ["Asteapta putin, te rog frumos."], [["Aşteaptă puțin, te rog frumos."]], "ro"
+    result = score(*texts, ["bleu", "tokenized_bleu"])
+    assert result["bleu"] < 70 < result["tokenized_bleu"] == pytest.approx(100)
+    assert "as in the papers" in result["signatures"]["tokenized_bleu"]
+    assert "tokenized_bleu" not in score(*texts)
+
+
+@pytest.mark.parametrize(
+    ("references", "message"),
+    [
+        ([["a", "b"]], "1 translations against 2"),
+        ([["a"], []], "1 translations against 0"),
+        (["a"], "whole sets"),
+    ],
+)
+def test_misaligned_references_are_refused(references, message):
+    with pytest.raises(UserError, match=message):
+        score(["a"], references, "en")
+
+
+def test_intervals_narrow_with_the_square_root_of_the_test_set():
+    small, large = (
+        score(spoiled(0.2, 0) * n, [REFERENCES * n], "aa", ["chrf"], confidence=True) for n in (1, 9)
+    )
+    assert small["confidence"]["chrf"] / large["confidence"]["chrf"] == pytest.approx(3, rel=0.2)
+
+
+def test_the_score_command_needs_no_torch_and_equals_sacrebleu(tmp_path):
+    sides = spoiled(0.3, 0), REFERENCES, spoiled(0.1, 1)
+    paths = [toy.write(tmp_path / str(number), lines) for number, lines in enumerate(sides)]
+    paths[1].write_bytes(paths[1].read_text().strip().replace("\n", "\r\n").encode("utf-8-sig"))
+    script = "import sys; sys.modules['torch'] = None; from hf_runmt.cli import main; sys.exit(main())"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "score", *paths, "--lang", "en", "--json"], capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    for name, function in {
+        "bleu": sacrebleu.corpus_bleu,
+        "chrf": sacrebleu.corpus_chrf,
+        "ter": sacrebleu.corpus_ter,
+    }.items():
+        assert result[name] == function(sides[0], sides[1:]).score
+        assert 0 < result["confidence"][name] < 15
+        assert "nrefs:2" in result["signatures"][name]
+
+
+def test_the_score_command_names_mistakes(cli, tmp_path):
+    one, two = toy.write(tmp_path / "one", ["a"]), toy.write(tmp_path / "two", ["a", "b"])
+    assert_refused(cli("score", one, two, "--lang", "en"), "one has 1", "two has 2")
+    assert_refused(cli("score", one, one, "--lang", "en", "--metrics", "blue"), "'blue'", "bleu")
+    assert "100.0" in cli("score", two, two, "--lang", "en")[1]
+
+
+def test_the_evaluate_module_takes_one_reference_or_several():
+    hypotheses, other = spoiled(0.3, 0), spoiled(0.1, 1)
+    found = TranslationMetric().compute(predictions=hypotheses, references=REFERENCES, language="aa")
+    assert found == score(hypotheses, [REFERENCES], "aa")
+    both = [list(row) for row in zip(REFERENCES, other, strict=True)]
+    found = TranslationMetric("ter").compute(predictions=hypotheses, references=both, language="aa")
+    assert found == score(hypotheses, [REFERENCES, other], "aa", ["ter"])
+
+
+def test_compute_metrics_in_a_stock_trainer(backbone, tmp_path):
+    model, tokenizer = backbone.model, backbone.tokenizer
+    sources, targets = toy.lines("aa", 12, 1), toy.lines("bb", 12, 1)
+    model.generation_config.num_beams = 1
+    trainer = Seq2SeqTrainer(
+        model,
+        Seq2SeqTrainingArguments(
+            str(tmp_path),
+            use_cpu=True,
+            predict_with_generate=True,
+            generation_max_length=9,
+            per_device_eval_batch_size=5,
+        ),
+        data_collator=DataCollatorForSeq2Seq(tokenizer, model),
+        processing_class=tokenizer,
+        compute_metrics=compute_metrics_for(tokenizer, "bb"),
+    )
+    rows = [
+        dict(tokenizer(s, text_target=t, src_lang="aa", tgt_lang="bb"))
+        for s, t in zip(sources, targets, strict=True)
+    ]
+    output = Translator(model, tokenizer)(sources, "aa", "bb", length_ratio=0, length_slack=8)
+    expected = score(output, [targets], "bb")
+    assert trainer.evaluate(rows)["eval_chrf"] == pytest.approx(expected["chrf"])
+
+
+def test_significance():
+    def tested(baseline, system):
+        return paired_tests(baseline, system, [REFERENCES], "aa")
+
+    assert tested(spoiled(0.3, 0), spoiled(0.3, 0)) == {"gain": 0, "bootstrap": 1, "sign": 1}
+    alike, unlike = tested(spoiled(0.3, 0), spoiled(0.3, 2)), tested(spoiled(0.4, 0), spoiled(0.05, 1))
+    assert min(alike["bootstrap"], alike["sign"]) > 0.05 > max(unlike["bootstrap"], unlike["sign"])
+    baseline = ["x x x"] * 7 + REFERENCES[7:]
+    system = [*REFERENCES[:7], "x x x", *REFERENCES[8:]]
+    assert tested(baseline, system)["sign"] == pytest.approx(2 * (math.comb(8, 0) + math.comb(8, 1)) / 2**8)
