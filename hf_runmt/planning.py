@@ -231,16 +231,16 @@ def _round(size: Size, *groups: tuple[Sequence[Objective], float]) -> list[Objec
 def _steps(method: Method, words: int, size: Size, hardware: Hardware) -> int:
     passes, most = (40, 300_000) if hardware.accelerated else (8, 20_000)
     steps = passes * words / (size.round_tokens * hardware.processes)
-    if method == "supervised":  # The less text there is, the more passes it takes to reach its peak.
+    if method in ("supervised", "joint"):  # The less text there is, the more passes it takes to reach its peak.
         steps = max(steps, 7 * math.sqrt(words))
     return int(round(min(max(steps, 500), most), -1))
 
 
 def _dropout(method: Method, words: int, hardware: Hardware) -> float:
-    """Real pairs are read many times over. Noised and generated ones are never quite the same twice."""
-    if method == "supervised" and words < 1e6:
-        return 0.3 if words < 2e5 else 0.2
-    return 0.1 if hardware.accelerated or method in ("supervised", "joint") else 0.0
+    """Stored pairs are read many times over. Those made in each round are never quite the same twice."""
+    if method in ("supervised", "joint"):
+        return 0.3 if words < 1e5 else 0.2 if words < 1e6 else 0.1
+    return 0.1 if hardware.accelerated else 0.0
 
 
 def _shape(size: Size, dropout: float, given: Mapping[str, Any]) -> dict[str, Any]:

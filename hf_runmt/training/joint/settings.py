@@ -34,10 +34,10 @@ class JointSettings:
     """
 
     pair: Direction
-    iterations: int = 4
+    iterations: int = 3
     patience: int = 2
     iteration_sentences: int | None = None
-    k: int = 4
+    k: int = 1
     beam: int = 4
     sample: bool = False
     weights: Weighting = "softmax"
