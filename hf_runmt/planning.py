@@ -231,7 +231,7 @@ def _round(size: Size, *groups: tuple[Sequence[Objective], float]) -> list[Objec
 def _steps(method: Method, words: int, size: Size, hardware: Hardware) -> int:
     passes, most = (40, 300_000) if hardware.accelerated else (8, 20_000)
     steps = passes * words / (size.round_tokens * hardware.processes)
-    if method in ("supervised", "joint"):  # The less text there is, the more passes it takes to reach its peak.
+    if method in ("supervised", "joint"):  # The less text, the more passes it takes to reach its peak.
         steps = max(steps, 7 * math.sqrt(words))
     return int(round(min(max(steps, 500), most), -1))
 
