@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import importlib
 import io
+import json
 import logging
 import os
 import sys
@@ -19,6 +20,7 @@ Any other setting of a recipe is a flag too:
   data      --vocab_size, --max_length, --upsampling
   model     --d_model, --ffn_dim, --encoder_layers, --decoder_layers, --dropout, --pre_norm, ...
   joint EM  --iterations, --k, --beam, --weights, --sample, --tagged, --separate_models, ...
+  --init    --lora_rank, --trim_vocabulary
   training  --max_steps, --seed, --learning_rate, --update, and the other
             fields of Seq2SeqTrainingArguments
 """
@@ -61,7 +63,10 @@ class _Files(_Versions):
 
 class _Setting(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-        namespace.settings = {**namespace.settings, self.dest: values}
+        namespace.settings = {
+            **namespace.settings,
+            self.dest: values if isinstance(values, str) else json.dumps(values, ensure_ascii=False),
+        }
 
 
 def _add_files(parser: argparse.ArgumentParser, flag: str, text: str) -> None:
@@ -98,6 +103,13 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--method", action=_Setting, help="unmt, runmt, joint or supervised (default: chosen from the files)"
+    )
+    parser.add_argument(
+        "--init",
+        action=_Setting,
+        nargs="+",
+        metavar="NAME_OR_DIR",
+        help="a pretrained model, or two Marian ones",
     )
     parser.add_argument("--encoding", action=_Setting, help="of the files (default: utf-8)")
 
@@ -204,6 +216,19 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     report = command("report", "write the HTML report of a run or a comparison, finished or not")
     report.add_argument("folder", type=Path)
+
+    publish = command("publish", "send a model, its tokenizer, its code and its card to the Hugging Face Hub")
+    publish.add_argument("model", type=Path, help="a run's folder, or another saved model")
+    publish.add_argument("repo", metavar="USER/REPO")
+    publish.add_argument("--public", action="store_true", help="a new repository is otherwise private")
+    publish.add_argument("--dry_run", action="store_true", help="list the files, and send nothing")
+
+    export = command("export", "convert a model for serving with CTranslate2")
+    export.add_argument("model", help="a run's folder, or another saved model")
+    export.add_argument("folder", type=Path, metavar="DIR")
+    export.add_argument("--quantization", choices=["float32", "int8"], default="float32")
+    for flag, name in (("--from", "source"), ("--to", "target")):
+        export.add_argument(flag, dest=name, metavar="LANG", help="default: every trained direction")
 
     args, extra = parser.parse_known_args(argv)
     if args.command == "translate" and args.file is None and extra and not extra[0].startswith("-"):

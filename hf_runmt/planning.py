@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,13 +18,17 @@ from hf_runmt.data.vocabulary import default_vocab_size
 from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import MLM, RABT, TLM, XBT, BackTranslation, Denoising, Objective, Supervised
-from hf_runmt.recipe import Method, Recipe
+from hf_runmt.pretrained.encoders import encoder_shape
+from hf_runmt.pretrained.settings import Base, PretrainedSettings
+from hf_runmt.recipe import FILE_KEYS, Method, Recipe
 from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 PRETRAINING_WORDS = 100_000_000
 LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first's.
+
+NLLB = "facebook/nllb-200-distilled-600M"
 
 Pair = tuple[str, str]
 
@@ -71,23 +76,34 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
     data = dataclasses.replace(data, vocab_size=vocab_size)
     method, model, training, stages = recipe.method, dict(recipe.model), dict(recipe.training), recipe.stages
     joint, planned = dict(recipe.joint), not stages
+    pretrained = PretrainedSettings(**recipe.pretrained) if recipe.pretrained else None
+    base = pretrained and pretrained.bases[0]
+    # A model that translates every language already has no use for a lexicon.
+    fluent = bool(base and all(map(base.translates, data.languages)))
     if planned:
+        if pretrained and base and (len(pretrained.init) > 1 or base.type == "marian"):
+            joint.setdefault("separate_models", True)
+        if pretrained and base:
+            size = dataclasses.replace(size, learning_rate=_pretrained_rate(pretrained, base))
         method = method or ("joint" if joint else choose_method(data))
         if joint and method != "joint":
             raise UserError(f"{next(iter(joint))} is a setting of joint EM, not of --method {method}.")
         size = dataclasses.replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
-        pretrain = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS
+        pretrain = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS and not base
         steps = _steps(method, total, size, hardware)
         if method == "joint":
             joint.setdefault("pair", _joint_pair(data, words))
-            stages, joint["batch_tokens"] = _joint_stages(data, JointSettings(**joint), size, steps)
+            stages, joint["batch_tokens"] = _joint_stages(data, JointSettings(**joint), size, steps, fluent)
             joint |= recipe.joint
         else:
             stages = _stages(method, data, size, steps, pretrain)
+        if fluent:
+            stages[0] = dataclasses.replace(stages[0], name="adapting", answers="model")
         if "learning_rate" not in training:
             for stage in stages[1:]:
                 stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
-        model = {**_shape(size, _dropout(method, total, hardware), model), **model}
+        dropout = _dropout(method, total, hardware)
+        model = (_pretrained_shape(base, dropout, hardware) if base else _shape(size, dropout, model)) | model
         training = {**_training(size, hardware, training), **training}
     if "max_steps" in training:
         stages = share_steps(stages, training.pop("max_steps"))
@@ -98,9 +114,19 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
             # Translate no more than an M-step has time to read.
             tokens = stages[-1].steps * settings.batch_tokens * hardware.processes / settings.iterations
             joint["iteration_sentences"] = math.ceil(tokens / sentence_words / settings.k)
-    model = dataclasses.asdict(ModelSettings(**model))
+    model = model if base else dataclasses.asdict(ModelSettings(**model))
     evaluation = dataclasses.asdict(EvaluationSettings(**recipe.evaluation))
-    return Recipe(data, method, recipe.round_tokens, model, training, stages, joint, evaluation)
+    return Recipe(
+        data,
+        method,
+        recipe.round_tokens,
+        model,
+        training,
+        stages,
+        joint,
+        evaluation,
+        dataclasses.asdict(pretrained) if pretrained else {},
+    )
 
 
 def choose_method(data: DataSettings) -> Method:
@@ -192,7 +218,7 @@ def _agreement(languages: Sequence[str], paired: Sequence[Pair], weak: Sequence[
 
 
 def _joint_stages(
-    data: DataSettings, settings: JointSettings, size: Size, steps: int
+    data: DataSettings, settings: JointSettings, size: Size, steps: int, fluent: bool
 ) -> tuple[list[Stage], int]:
     """The stages, and the tokens that an M-step gives to the pairs of each direction."""
     languages, paired, own = data.languages, data.paired, settings.directions
@@ -203,6 +229,7 @@ def _joint_stages(
     agreement = _agreement(languages, paired, [*unpaired, settings.pair])
     by_lexicon = back + [BackTranslation(*direction) for direction in own]
     start = _round(size, (by_lexicon, 4), (agreement, 2), (supervised, 4), (denoising, 3))
+    start = _round(size, (supervised, 1)) if fluent else start
     others = [objective for objective in supervised if objective.reads not in own]
     placeholder = Supervised(*settings.pair)
     pairs, *beside = _round(size, ([placeholder], 6), (others, 2), (back, 2), (agreement, 2))
@@ -255,6 +282,22 @@ def _shape(size: Size, dropout: float, given: Mapping[str, Any]) -> dict[str, An
     }
 
 
+def _pretrained_shape(base: Base, dropout: float, hardware: Hardware) -> dict[str, Any]:
+    if base.kind == "translator":
+        return {"num_beams": 4}
+    if base.kind == "own":
+        return {"dropout": dropout}
+    depth = encoder_shape(base, {}).encoder_layers
+    layers = (depth, 6) if hardware.accelerated else (2, 2)
+    return {"encoder_layers": min(depth, layers[0]), "decoder_layers": min(depth, layers[1])}
+
+
+def _pretrained_rate(settings: PretrainedSettings, base: Base) -> float:
+    if base.kind == "own":  # About what it finished its own training with.
+        return round(0.4 / base.config["d_model"] * min(1, 256 / base.config["d_model"]), 6)
+    return 5e-4 if settings.lora_rank else 3e-4 if base.kind == "encoder" else 5e-5
+
+
 def _training(size: Size, hardware: Hardware, given: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "learning_rate": size.learning_rate,
@@ -280,13 +323,42 @@ def share_steps(stages: Sequence[Stage], steps: int) -> list[Stage]:
     ]
 
 
-def describe_plan(recipe: Recipe) -> str:
-    model = ModelSettings(**recipe.model)
-    lines = [
-        f"Plan: {recipe.method or 'the recipe'} for {', '.join(recipe.data.languages)}; "
-        f"width {model.d_model}, {model.encoder_layers} + {model.decoder_layers} layers, "
-        f"up to {recipe.data.vocab_size:,} tokens."
+def pretrained_advice(recipe: Recipe, words: Mapping[str, int], hardware: Hardware) -> str | None:
+    """For the commonest case in which a pretrained model is worth trying."""
+    if not hardware.accelerated or recipe.pretrained or not recipe.joint or sum(words.values()) > 2e7:
+        return None
+    data = recipe.data
+    flags = [
+        word
+        for key in FILE_KEYS
+        for files in getattr(data, key)
+        for word in (f"--{key}", *(f"{language}={path}" for language, path in files.items()))
     ]
+    flags += [] if data.encoding == "utf-8" else ["--encoding", data.encoding]
+    command = ["hf-runmt", "train", *flags, "--init", NLLB, "--lora_rank", "16", "--round_tokens", "2000"]
+    return (
+        "With this little text and a GPU, starting from NLLB is worth trying. Its licence, CC BY-NC 4.0, "
+        f"allows no commercial use:\n  {shlex.join(command)} --output_dir NEW_DIR"
+    )
+
+
+def describe_plan(recipe: Recipe) -> str:
+    if recipe.pretrained:
+        rank = recipe.pretrained["lora_rank"]
+        start = f"from {' and '.join(recipe.pretrained['init'])}" + (
+            f", with LoRA of rank {rank}" if rank else ""
+        )
+        if "encoder_layers" in recipe.model:
+            start += (
+                f", {recipe.model['encoder_layers']} + {recipe.model.get('decoder_layers', 'all')} layers"
+            )
+    else:
+        model = ModelSettings(**recipe.model)
+        start = (
+            f"width {model.d_model}, {model.encoder_layers} + {model.decoder_layers} layers, "
+            f"up to {recipe.data.vocab_size:,} tokens"
+        )
+    lines = [f"Plan: {recipe.method or 'the recipe'} for {', '.join(recipe.data.languages)}; {start}."]
     for number, stage in enumerate(recipe.stages, 1):
         names = list(dict.fromkeys(objective.name for objective in stage.objectives))
         if stage.joint:

@@ -14,11 +14,14 @@ from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.reading import read_lines
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.evaluation.assessment import EvaluationSettings
+from hf_runmt.layout import DIRECTIONS, read_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import OBJECTIVES, Objective, Supervised
+from hf_runmt.pretrained.settings import PretrainedSettings
+from hf_runmt.pretrained.start import Start, starts
 from hf_runmt.settings import build, convert, field_types, mapping, parse_yaml, refuse_unknown, typed
 from hf_runmt.training.arguments import RunmtTrainingArguments
-from hf_runmt.training.joint.driver import model_directions, stage_for
+from hf_runmt.training.joint.driver import BOTH, model_directions, stage_for
 from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.rounds import Timetable
 from hf_runmt.training.stages import Stage
@@ -33,7 +36,7 @@ _REFUSED = {
     "output_dir": "give --output_dir on the command line",
     "resume_from_checkpoint": "run the same command again to resume",
     "save_only_model": "a run resumes from whole checkpoints, and deletes them when it ends",
-    "push_to_hub": "call push_to_hub on the finished model and tokenizer",
+    "push_to_hub": "run hf-runmt publish on the finished model",
     "hub_token": "a recipe is saved as plain text",
 }
 
@@ -49,6 +52,7 @@ class Recipe:
     training: Training arguments for every stage. `max_steps` is shared among them in proportion.
     joint: Fields of `JointSettings`, for a last stage that is marked `joint`.
     evaluation: Fields of `EvaluationSettings`.
+    pretrained: Fields of `PretrainedSettings`.
     """
 
     data: DataSettings
@@ -59,19 +63,25 @@ class Recipe:
     stages: list[Stage] = field(default_factory=list)
     joint: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=dict)
+    pretrained: dict[str, Any] = field(default_factory=dict)
     format_version: int = FORMAT_VERSION
+
+    def starts(self) -> dict[str, Start]:
+        """How each of its models starts, by the model's name."""
+        serves = model_directions(JointSettings(**self.joint)) if self.joint else {BOTH: []}
+        return starts(self.data, self.model, self.pretrained, serves)
 
     def sums(self, stage: Stage) -> bool:
         return {**self.training, **stage.training}.get("update", "summed") == "summed"
 
     def check(self) -> None:
         """Refuse what would otherwise fail only once training had begun."""
-        if self.data.max_length >= ModelSettings(**self.model).max_position_embeddings:
-            raise UserError("max_length must be below the model's max_position_embeddings.")
         if (via := EvaluationSettings(**self.evaluation).via) and via not in self.data.languages:
             raise UserError(f"Cannot translate via {via}: there is no text in it.")
         if self.joint or any(stage.joint for stage in self.stages):
             self._check_joint()
+        for start in self.starts().values():
+            start.check()
         for stage in self.stages:
             if not stage.joint:
                 Timetable(stage.objectives, self.sums(stage), stage.steps)
@@ -149,8 +159,9 @@ def build_recipe(
 ) -> Recipe:
     raw = dict(raw)
     refuse_unknown(raw, [*field_types(Recipe), "compare", "extends"], "recipe key")
-    data, model, training, joint, evaluation = (
-        mapping(raw.get(key), key) for key in ("data", "model", "training", "joint", "evaluation")
+    data, model, training, joint, evaluation, pretrained = (
+        mapping(raw.get(key), key)
+        for key in ("data", "model", "training", "joint", "evaluation", "pretrained")
     )
     for key in FILE_KEYS:
         groups = data.get(key) or []
@@ -167,6 +178,7 @@ def build_recipe(
         (data, field_types(DataSettings)),
         (model, field_types(ModelSettings)),
         (training, _training_types()),
+        (pretrained, field_types(PretrainedSettings)),
         (joint, field_types(JointSettings)),
         (evaluation, field_types(EvaluationSettings)),
     ]
@@ -191,7 +203,20 @@ def build_recipe(
         stages=[_stage(stage) for stage in stages],
         joint=typed(joint, field_types(JointSettings), "joint"),
         evaluation=typed(evaluation, field_types(EvaluationSettings), "evaluation"),
+        pretrained=_pretrained(pretrained, Path() if "init" in flags else base),
     )
+
+
+def _pretrained(raw: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Folders become absolute, and a run with separate models stands for both of them."""
+    if isinstance(raw.get("init"), str):
+        raw["init"] = [raw["init"]]
+    values, names = typed(raw, field_types(PretrainedSettings), "pretrained"), []
+    for name in values.get("init", ()):
+        folder = (base / Path(name).expanduser()).absolute()
+        parts = [entry["folder"] for entry in read_json(folder / DIRECTIONS, [{"folder": ""}])]
+        names += [str(folder / part) for part in parts] if folder.is_dir() else [name]
+    return values | ({"init": tuple(names)} if names else {})
 
 
 def _stage(raw: dict[str, Any]) -> Stage:

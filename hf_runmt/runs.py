@@ -12,18 +12,30 @@ import filelock
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 
-from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint, prepare
 from hf_runmt.data.reading import read_aligned, set_names
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.evaluation.assessment import EvaluationSettings, assess
-from hf_runmt.layout import DIRECTIONS, LEXICON, LOCK, RECIPE, RUN, SCORES, read_json, write_json, write_text
+from hf_runmt.layout import (
+    DIAGNOSTICS,
+    DIRECTIONS,
+    ITERATIONS,
+    LEXICON,
+    LOCK,
+    RECIPE,
+    RUN,
+    SCORES,
+    read_json,
+    write_json,
+    write_text,
+)
 from hf_runmt.model.errors import UserError
-from hf_runmt.planning import Hardware, describe_plan, plan
+from hf_runmt.planning import Hardware, describe_plan, plan, pretrained_advice
+from hf_runmt.publishing.cards import CARD, Training, model_card
 from hf_runmt.recipe import FILE_KEYS, Recipe, load_recipe, to_plain, to_yaml
-from hf_runmt.training.joint.driver import BOTH, JointEM
+from hf_runmt.training.joint.driver import BOTH, JointEM, model_directions
 from hf_runmt.training.joint.settings import MIN_PAIRS, JointSettings
 from hf_runmt.training.stages import stage_arguments, train_stages
 from hf_runmt.translator import Translator, WordTranslator
@@ -61,8 +73,12 @@ class Run:
             self._prepare_for_all(main, once_prepared)
             if not self._finished:
                 self._train(main)
-            if main and not (self.folder / SCORES).exists():
-                self.assess(Translator.from_pretrained(self.folder, PartialState().device))
+            if main and not all((self.folder / name).exists() for name in (SCORES, CARD)):
+                translator = Translator.from_pretrained(self.folder, PartialState().device)
+                if not (self.folder / SCORES).exists():
+                    self.assess(translator)
+                if not (self.folder / CARD).exists():  # The user may have edited it.
+                    self._write_card(translator)
         return main
 
     def assess(self, translator: Translator) -> None:
@@ -79,6 +95,14 @@ class Run:
             if lexicon.exists()
             else None,
         )
+
+    def _write_card(self, translator: Translator) -> None:
+        training = Training(
+            [(stage.name, stage.steps, stage.objectives) for stage in self.recipe.stages],
+            [(corpus.languages, len(corpus)) for corpus in Corpora(self._data).corpora],
+            *(read_json(self.folder / name, []) for name in (ITERATIONS, SCORES, DIAGNOSTICS)),
+        )
+        write_text(self.folder / CARD, model_card(translator, training).content)
 
     def _prepare_for_all(self, main: bool, then: Callable[[], None]) -> None:
         """The other processes get the main one's plan, or fail with it."""
@@ -98,17 +122,23 @@ class Run:
     def _finished(self) -> bool:
         return (self.folder / "config.json").exists() or (self.folder / DIRECTIONS).exists()
 
+    def _data_folders(self) -> dict[str, Path]:
+        """By the model's name. The second of two pretrained models needs the text in its own tokens."""
+        first, *others = model_directions(JointSettings(**self.recipe.joint)) if self.recipe.joint else [BOTH]
+        apart = len(self.recipe.pretrained.get("init", ())) > 1
+        return {first: self._data} | {name: self._data / name if apart else self._data for name in others}
+
     def _train(self, install: bool) -> None:
-        recipe, corpora = self.recipe, Corpora(self._data)
-        shape, serves = ModelSettings(**recipe.model), {}
+        recipe, starts, serves = self.recipe, self.recipe.starts(), {}
+        corpora = {name: Corpora(folder) for name, folder in self._data_folders().items()}
         if recipe.joint:
             loop = JointEM(
-                JointSettings(**recipe.joint), recipe.stages, recipe.training, corpora, self.folder
+                JointSettings(**recipe.joint), recipe.stages, recipe.training, starts, corpora, self.folder
             )
-            models, serves = loop.train(shape), loop.serves
+            models, serves = loop.train(), loop.serves
         else:
             arguments = stage_arguments(recipe.stages, recipe.training, self.folder)
-            models = {BOTH: train_stages(recipe.stages, arguments, shape, corpora, self.folder)}
+            models = {BOTH: train_stages(recipe.stages, arguments, starts[BOTH], corpora[BOTH], self.folder)}
         if install:
             for name, model in models.items():
                 _install(model, self.folder / name)
@@ -164,8 +194,13 @@ class Run:
             surveyed = surveyed or survey(asked.data)
             self.recipe = checked_plan(asked, surveyed)
             self._save_plan(request, saved)
+            if advice := pretrained_advice(self.recipe, surveyed.words, Hardware.here()):
+                logger.info("%s", advice)
         logger.info("%s", describe_plan(self.recipe))
-        corpora = prepare(self.recipe.data, self._data, surveyed=surveyed)
+        starts = {} if self._finished else self.recipe.starts()  # A finished run needs its base no longer.
+        for name, folder in self._data_folders().items():
+            fit = starts[name].tokenizer if starts and self.recipe.pretrained else None
+            corpora = prepare(self.recipe.data, folder, surveyed=surveyed, fit=fit)
         for files, corpus in zip(self.recipe.data.training, corpora.corpora, strict=True):
             dropped = "".join(f"; {count:,} {reason}" for reason, count in corpus.dropped.items())
             logger.info(
@@ -178,7 +213,9 @@ class Run:
 
     def _save_plan(self, request: dict[str, Any], replaced: dict[str, Any]) -> None:
         planned = _identity(self.recipe, fingerprint(self.recipe.data))
-        if replaced and replaced.get("plan", {}).get("data") != planned["data"]:
+        if replaced and any(
+            replaced.get("plan", {}).get(key) != planned[key] for key in ("data", "pretrained")
+        ):
             shutil.rmtree(self.folder / "data", ignore_errors=True)
         (self.folder / LEXICON).unlink(missing_ok=True)
         # First claim the folder, and vouch for the recipe only once it is whole.

@@ -13,13 +13,12 @@ import regex
 import torch
 
 from hf_runmt.backbones import backbone_for
-from hf_runmt.backbones.creation import load_model
+from hf_runmt.backbones.loading import find_file, load_model
 from hf_runmt.batches import Request, Search, Sentences
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.decoding import Engine, Responder, WordByWord
 from hf_runmt.layout import DIRECTIONS, read_json
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import is_unspaced
 
 logger = logging.getLogger(__name__)
@@ -73,17 +72,22 @@ class Translator:
             torch.empty(0, device=device)
         except (RuntimeError, AssertionError, ImportError):
             raise UserError(f"There is no device {str(device)!r} here. Try cpu.") from None
-        if entries := read_json(Path(name) / DIRECTIONS):
+
+        def load(subfolder: str = "") -> Translator:
+            model, tokenizer = load_model(name, subfolder)
+            return cls(model.to(device), tokenizer, use_vocabulary_mask)
+
+        if path := find_file(name, DIRECTIONS):
             return SeparateModels(
-                {
-                    (entry["source"], entry["target"]): cls.from_pretrained(
-                        Path(name) / entry["folder"], device, use_vocabulary_mask
-                    )
-                    for entry in entries
-                }
+                {(entry["source"], entry["target"]): load(entry["folder"]) for entry in read_json(path)}
             )
-        model, tokenizer = load_model(name)
-        return cls(model.to(device), tokenizer, use_vocabulary_mask)
+        return load()
+
+    def find(self, code: str) -> str:
+        """The language that `code` means, under the name that training gave it."""
+        found = self.backbone.find(code)
+        trained = itertools.chain(*getattr(self.backbone.model.config, "directions", ()))
+        return next((name for name in trained if self.backbone.find(name) == found), found)
 
     @property
     def languages(self) -> list[str]:
@@ -93,7 +97,11 @@ class Translator:
     def directions(self) -> list[tuple[str, str]]:
         """The directions that the model was trained on or, where it does not say, all of them."""
         trained = getattr(self.backbone.model.config, "directions", None)
-        return [(source, target) for source, target in trained or itertools.permutations(self.languages, 2)]
+        pairs = trained or itertools.permutations(self.languages, 2)
+        return [(source, target) for source, target in pairs if self.serves(source, target)]
+
+    def model_for(self, source: str, target: str) -> "Translator":
+        return self
 
     def without_mask(self) -> "Translator":
         other = copy.copy(self)
@@ -103,7 +111,7 @@ class Translator:
 
     def serves(self, source: str, target: str) -> bool:
         """Whether it can attempt a direction, trained or not."""
-        return True
+        return self.backbone.serves(source, target)
 
     def __call__(self, lines: Sequence[str], source: str, target: str, **options: Any) -> list[str]:
         """One translation for each line. The options are those of `candidates`."""
@@ -129,8 +137,8 @@ class Translator:
         given = [(source, lines), *(agree or {}).items()]
         if any(isinstance(side, str) for _, side in given):
             raise UserError("Give a list of lines, not one string: translate([text], ...).")
-        sides = [(find_language(code, self.languages), list(side)) for code, side in given]
-        target, settings = find_language(target, self.languages), self._search(search)
+        sides = [(self.find(code), list(side)) for code, side in given]
+        target, settings = self.find(target), self._search(search)
         for language, side in sides:
             if len(side) != len(sides[0][1]):
                 raise UserError(
@@ -139,7 +147,7 @@ class Translator:
         if via is not None:
             pivot = self(lines, source, via, agree=agree, **{**vars(settings), "n_best": 1})
             return self.candidates(pivot, via, target, **search)
-        self._warn_if_untrained([language for language, _ in sides], target)
+        self._check_direction([language for language, _ in sides], target)
         found = []
         for start in range(0, len(sides[0][1]), LINES_AT_ONCE):
             part = [(language, side[start : start + LINES_AT_ONCE]) for language, side in sides]
@@ -152,7 +160,11 @@ class Translator:
         beams = 1 if options.get("sample") else max(saved.num_beams, options.get("n_best", 1))
         return dataclasses.replace(saved, **{"num_beams": beams, **options})
 
-    def _warn_if_untrained(self, sources: Sequence[str], target: str) -> None:
+    def _check_direction(self, sources: Sequence[str], target: str) -> None:
+        if not all(self.serves(source, target) for source in sources):
+            raise UserError("This model translates only from {} to {}.".format(*self.directions[0]))
+        if self.backbone.model.config.model_type != "runmt":  # It knows more than our training taught it.
+            return
         trained = set(self.directions)
         for source in sources:
             if source != target and (source, target) not in trained | self._warned:
@@ -254,6 +266,9 @@ class SeparateModels(Translator):
     def directions(self) -> list[tuple[str, str]]:
         return list(self.translators)
 
+    def model_for(self, source: str, target: str) -> Translator:
+        return self.translators[source, target]
+
     def without_mask(self) -> Translator:
         return SeparateModels({key: each.without_mask() for key, each in self.translators.items()})
 
@@ -263,7 +278,7 @@ class SeparateModels(Translator):
     def candidates(
         self, lines: Sequence[str], source: str, target: str, **options: Any
     ) -> list[list[Translation]]:
-        direction = find_language(source, self.languages), find_language(target, self.languages)
+        direction = self.find(source), self.find(target)
         if not self.serves(*direction) or options.get("via") or options.get("agree"):
             known = " and ".join(f"from {first} to {second}" for first, second in self.translators)
             raise UserError(f"These models translate only {known}, directly and from one source.")

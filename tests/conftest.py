@@ -1,8 +1,11 @@
 import os
 
-os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
+
+import functools
 
 import pytest
+import stand_ins
 import torch
 import toy
 from transformers import MBart50Tokenizer, MBartConfig, MBartForConditionalGeneration, MBartTokenizer
@@ -68,3 +71,9 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    """The folder of a tiny random model of another family."""
+    return functools.cache(lambda *args: stand_ins.save(args[0], tmp_path_factory.mktemp(args[0]), *args[1:]))

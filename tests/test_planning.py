@@ -1,10 +1,12 @@
 import random
+import shlex
 
 import pytest
 
 from hf_runmt import DataSettings
+from hf_runmt.cli import parse
 from hf_runmt.objectives import MLM
-from hf_runmt.planning import Hardware, plan, share_steps
+from hf_runmt.planning import Hardware, plan, pretrained_advice, share_steps
 from hf_runmt.recipe import Recipe
 from hf_runmt.training.stages import Stage
 
@@ -54,6 +56,16 @@ def test_joint_em_takes_the_pair_with_plain_text_and_a_reference_corpus_joins_in
     assert recipe.joint["pair"] == ("es", "fa")
     assert labels(recipe, "rabt", "xbt") >= {"rabt_en-es-fa", "xbt_en-es-fa"}
     assert labels(recipe, "supervised") == {"supervised_en-es", "supervised_es-en"}
+
+
+def test_a_gpu_and_a_few_pairs_bring_a_command_for_nllb_with_its_licence():
+    recipe = planned("fa-es", "fa")
+    recipe.data.mono[0]["fa"] = "my text; rm x"
+    advice = pretrained_advice(recipe, {"fa": 10**5}, Hardware(True))
+    args = parse(shlex.split(advice.splitlines()[-1])[1:])
+    assert (str(args.mono[0]["fa"]), args.settings["lora_rank"]) == ("my text; rm x", "16")
+    assert "CC BY-NC 4.0" in advice
+    assert pretrained_advice(recipe, {"fa": 10**5}, Hardware()) is None
 
 
 def test_unmt_uses_no_pairs_even_when_there_are_some():

@@ -28,7 +28,7 @@ DOWNLOAD = runpy.run_path(str(RECIPES / "download.py"))
 LADDERS = [
     path
     for path in sorted(RECIPES.glob("*/*.yaml"))
-    if path.name != "sources.yaml" and path.parent.name != "accelerate"
+    if path.name != "sources.yaml" and path.parent.name not in ("accelerate", "nllb-lora")
 ]
 TINY = "--d_model 16 --ffn_dim 16 --num_attention_heads 2 --encoder_layers 1 --decoder_layers 1 --num_beams 1"
 SHRUNK = [
@@ -156,6 +156,25 @@ def test_every_recipe_runs(cli, download, tmp_path, path):
     systems = json.loads(out)["systems"]
     assert len(systems) == len(read_recipe(path)["compare"]["systems"])
     assert all(system["results"] for system in systems)
+
+
+def test_the_nllb_recipe_runs(cli, stand_in, tmp_path):
+    for name, count in {"train": 220, "mono": 10}.items():
+        for code, language in {"en": "aa", "xx": "bb"}.items():
+            toy.write(tmp_path / f"{name}.{code}", toy.lines(language, count, count))
+    options = ["--init", stand_in("nllb"), "--max_steps", 8, "--num_beams", 1, "--eval_strategy", "no"]
+    status, _, err = cli(
+        "train",
+        RECIPES / "nllb-lora/recipe.yaml",
+        "--data_dir",
+        tmp_path,
+        *options,
+        "--output_dir",
+        tmp_path / "run",
+    )
+    assert status == 0, err
+    assert "with LoRA of rank 16" in err
+    assert ("en", "xx") in Translator.from_pretrained(tmp_path / "run").directions
 
 
 def script(monkeypatch, name, *words):

@@ -3,13 +3,18 @@
 from typing import Any
 
 from hf_runmt.backbones.base import Backbone
-from hf_runmt.backbones.mbart import MBartBackbone
 from hf_runmt.backbones.native import NativeBackbone
+from hf_runmt.backbones.stock import MarianBackbone, StockBackbone
 from hf_runmt.model.errors import UserError
 
 __all__ = ["BACKBONES", "Backbone", "backbone_class", "backbone_for"]
 
-BACKBONES: dict[str, type[Backbone]] = {"runmt": NativeBackbone, "mbart": MBartBackbone}
+BACKBONES: dict[str, type[Backbone]] = {
+    "runmt": NativeBackbone,
+    "mbart": StockBackbone,
+    "m2m_100": StockBackbone,
+    "marian": MarianBackbone,
+}
 
 
 def backbone_class(model_type: str) -> type[Backbone]:

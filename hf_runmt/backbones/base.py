@@ -70,8 +70,16 @@ class Backbone(abc.ABC):
         self.model, self.tokenizer = model, tokenizer
         self.vocabulary = describe_vocabulary(tokenizer)
 
+    def find(self, code: str) -> str:
+        """The member of `languages` that `code` means."""
+        return find_language(code, self.languages)
+
     def language_index(self, code: str) -> int:
-        return self.languages.index(find_language(code, self.languages))
+        return self.languages.index(self.find(code))
+
+    def serves(self, source: str, target: str) -> bool:
+        """Whether the model can attempt a direction, trained or not."""
+        return True
 
     def encode_text(self, lines: Sequence[str], language: str) -> list[list[int]]:
         return encode_lines(self.tokenizer, [normalize(line, language) for line in lines], language)

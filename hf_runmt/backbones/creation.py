@@ -1,16 +1,11 @@
-"""A new model for prepared data, and a saved one from its folder."""
+"""A new model for prepared data."""
 
-import json
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from safetensors import SafetensorError
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, PreTrainedConfig
 
 from hf_runmt.auto import RunmtConfig, RunmtForConditionalGeneration
-from hf_runmt.backbones import backbone_class
 from hf_runmt.backbones.lexicon_start import start_from_lexicon
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
@@ -52,7 +47,10 @@ class ModelSettings:
 
 
 def new_model(
-    corpora: Corpora, settings: ModelSettings | None = None, lexicon: Lexicon | None = None
+    corpora: Corpora,
+    settings: ModelSettings | None = None,
+    lexicon: Lexicon | None = None,
+    **config_fields: Any,
 ) -> RunmtForConditionalGeneration:
     """Random weights, with the languages, vocabulary and vocabulary mask of `corpora`.
 
@@ -65,37 +63,21 @@ def new_model(
         languages=corpora.languages,
         trained_length=corpora.length_quantile(0.99),
         **shape,
+        **config_fields,
     )
     model = RunmtForConditionalGeneration(config)
     model.generation_config.update(min_new_tokens=1, **search)
-    counts = torch.from_numpy(corpora.token_counts)
-    model.language_tokens.copy_(counts > counts.sum(1, keepdim=True) * MIN_TOKEN_SHARE)
-    model.foreign_tokens.copy_(foreign_tokens(counts))
-    model.continues_word.copy_(corpora.vocabulary.continues_word)
-    model.marks_name.copy_(name_tokens(corpora.tokenizer))
+    describe_tokens(model, corpora)
     if lexicon is not None:
         start_from_lexicon(model, lexicon)
     return model
 
 
-def load_model(name: str | Path, **options: Any) -> tuple[Any, Any]:
-    """A model and its tokenizer. No downloaded code is run, and no weight is left random."""
-    folder = Path(name)
-    if folder.is_dir() and not (folder / "config.json").exists():
-        raise UserError(
-            f"{name} holds no finished model. If its training was stopped, run that command again."
-        )
-    try:
-        backbone_class(PreTrainedConfig.get_config_dict(name, **options)[0].get("model_type"))
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, **options)
-        model, report = AutoModelForSeq2SeqLM.from_pretrained(
-            name, trust_remote_code=False, use_safetensors=True, output_loading_info=True, **options
-        )
-    except (OSError, SafetensorError, json.JSONDecodeError) as error:
-        reason = (
-            str(error).splitlines()[0] if folder.is_dir() else "no such folder, and no such model on the Hub"
-        )
-        raise UserError(f"Cannot load {name}: {reason}") from None
-    if report["missing_keys"]:
-        raise UserError(f"Cannot load {name}: it lacks weights such as {min(report['missing_keys'])}.")
-    return model, tokenizer
+def describe_tokens(model: RunmtForConditionalGeneration, corpora: Corpora) -> None:
+    """Fill in what the model knows about its tokens, for the languages of `corpora`."""
+    counts = torch.from_numpy(corpora.token_counts)
+    rows = [model.config.languages.index(language) for language in corpora.languages]
+    model.language_tokens.zero_()[rows] = counts > counts.sum(1, keepdim=True) * MIN_TOKEN_SHARE
+    model.foreign_tokens[rows] = foreign_tokens(counts)
+    model.continues_word.copy_(corpora.vocabulary.continues_word)
+    model.marks_name.copy_(name_tokens(corpora.tokenizer))

@@ -15,7 +15,7 @@ SMOOTHING_STEPS = 8
 @torch.no_grad()
 def start_from_lexicon(model: RunmtForConditionalGeneration, lexicon: Lexicon) -> None:
     """Give translations like embeddings, and let source attention begin by passing embeddings through."""
-    embeddings, links = model.embeddings.weight, _token_links(lexicon, model.config.vocab_size)
+    embeddings, links = model.embeddings.weight, token_links(lexicon, model.config.vocab_size)
     for _ in range(SMOOTHING_STEPS):
         embeddings.lerp_(links @ embeddings, 0.5)
     embeddings.copy_(F.normalize(embeddings))
@@ -27,7 +27,7 @@ def start_from_lexicon(model: RunmtForConditionalGeneration, lexicon: Lexicon) -
         attention.out_proj.weight += identity
 
 
-def _token_links(lexicon: Lexicon, size: int) -> Tensor:
+def token_links(lexicon: Lexicon, size: int) -> Tensor:
     """Sparse [tokens, tokens]: each row spreads 1 over the tokens of its words' translations."""
     pairs, weights = [], []
     for table in lexicon.tables.values():

@@ -15,7 +15,6 @@ from hf_runmt.evaluation.metrics import STANDARD, metric_for
 from hf_runmt.evaluation.tables import diagnostics_table, scores_table, warnings
 from hf_runmt.evaluation.testing import score_output, translate_directions
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import find_language
 from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -42,9 +41,7 @@ def run(args: argparse.Namespace) -> None:
     sets = [_versions(translator, *given) for given in zip(args.test, columns, strict=True)]
     names = set_names([files[0][1] for files in args.test])
     scores = list(_scores(translator, dict(zip(names, sets, strict=True)), args))
-    texts = [{find_language(code, translator.languages): lines} for code, lines in plain] + list(
-        map(_sources, sets)
-    )
+    texts = [{translator.find(code): lines} for code, lines in plain] + list(map(_sources, sets))
     diagnostics = diagnose(translator, texts, DIAGNOSED_LINES, args.num_beams)
     if args.json:
         print(json.dumps({"scores": scores, "diagnostics": diagnostics}, indent=2))
@@ -58,7 +55,7 @@ def run(args: argparse.Namespace) -> None:
 def _versions(translator: Translator, files: list[tuple[str, Path]], columns: list[list[str]]) -> Versions:
     versions: Versions = {}
     for (code, _), lines in zip(files, columns, strict=True):
-        versions.setdefault(find_language(code, translator.languages), []).append(lines)
+        versions.setdefault(translator.find(code), []).append(lines)
     if len(versions) < 2:
         raise UserError("--test needs aligned files in two or more languages. Give plain text with --mono.")
     return versions
@@ -72,9 +69,7 @@ def _scores(
     translator: Translator, sets: dict[str, Versions], args: argparse.Namespace
 ) -> Iterator[dict[str, Any]]:
     """Every direction directly, and then by each other route that was asked for."""
-    via, agree = (
-        [find_language(code, translator.languages) for code in codes] for codes in (args.via, args.agree)
-    )
+    via, agree = ([translator.find(code) for code in codes] for codes in (args.via, args.agree))
     for language in agree:
         if not any(language in versions and len(versions) > 2 for versions in sets.values()):
             raise UserError(f"--agree {language} needs a --test set in {language} and two other languages.")

@@ -94,6 +94,8 @@ def load_ladder(
             }
             given = [{key: value for key, value in each.items() if key not in own} for each in (files, flags)]
             recipe = build_recipe(merged(merged(raw, budget), system.recipe), folder, *given)
+            if system.untrained:
+                recipe = dataclasses.replace(recipe, pretrained={})
             found = surveyed(recipe.data)
             rungs.append(
                 Rung(system, checked_plan(system.applied(checked_plan(recipe, found)), found), found)

@@ -54,7 +54,9 @@ def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any] | None:
 
 def _run(rung: Rung, seed: int, folder: Path) -> None:
     recipe = dataclasses.replace(rung.recipe, training={**rung.recipe.training, "seed": seed})
-    digest = hashlib.sha256(json.dumps(fingerprint(recipe.data)).encode()).hexdigest()[:12]
+    digest = hashlib.sha256(json.dumps([fingerprint(recipe.data), recipe.pretrained]).encode()).hexdigest()[
+        :12
+    ]
     run = Run(recipe, folder / rung.system.name / f"seed-{seed}", folder / ".data" / digest, rung.surveyed)
     if not rung.system.untrained:
         run.train(lambda: _borrow_stages(run.folder, folder))
@@ -101,5 +103,12 @@ def _stage_identities(run: Path) -> list[Any]:
         return []
     stages = [stage for stage in plan["stages"] if not stage["joint"]]
     lexicon = [stage for stage in stages if stage["answers"] == "lexicon"]
-    shared = plan["data"], plan["model"], plan["training"], plan["joint"].get("separate_models"), lexicon
+    shared = (
+        plan["data"],
+        plan["model"],
+        plan["pretrained"],
+        plan["training"],
+        plan["joint"].get("separate_models"),
+        lexicon,
+    )
     return [(shared, stages[:number], number == len(stages)) for number in range(1, len(stages) + 1)]

@@ -5,7 +5,8 @@ import hashlib
 import itertools
 import json
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ HELD_OUT_ROWS = 200  # from each corpus, and at most one row in 20
 _NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
 Aligned = dict[str, list[str]]
+Fit = Callable[[Aligned, Path], Any]  # a tokenizer, from samples of each language and a scratch folder
 
 
 def fingerprint(data: DataSettings) -> dict[str, Any]:
@@ -35,11 +37,16 @@ def fingerprint(data: DataSettings) -> dict[str, Any]:
 
 
 def prepare(
-    data: DataSettings, folder: str | Path, tokenizer: Any = None, surveyed: Survey | None = None
+    data: DataSettings,
+    folder: str | Path,
+    tokenizer: Any = None,
+    surveyed: Survey | None = None,
+    fit: Fit | None = None,
 ) -> Corpora:
     """Encode `data` into `folder`, or reopen what is there if it came from the same text and settings.
 
-    A vocabulary is learned unless `tokenizer` is given. Validation and test sentences are left out.
+    A vocabulary is learned unless `tokenizer` is given, or `fit` makes one. Validation and test sentences
+    are left out.
     """
     folder = Path(folder)
     identity = {"data": fingerprint(data), "tokenizer": tokenizer and _tokenizer_digest(tokenizer)}
@@ -53,7 +60,7 @@ def prepare(
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
-        manifest = _write(data, surveyed or survey(data), tokenizer, draft)
+        manifest = _write(data, surveyed or survey(data), tokenizer, fit, draft)
         manifest = {"format_version": FORMAT_VERSION, "identity": identity, **manifest}
         (draft / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), "utf-8")
         draft.replace(folder)
@@ -66,7 +73,9 @@ def _tokenizer_digest(tokenizer: Any) -> str:
     return hashlib.sha256(json.dumps(sorted(tokenizer.get_vocab().items())).encode()).hexdigest()
 
 
-def _write(data: DataSettings, surveyed: Survey, tokenizer: Any, folder: Path) -> dict[str, Any]:
+def _write(
+    data: DataSettings, surveyed: Survey, tokenizer: Any, fit: Fit | None, folder: Path
+) -> dict[str, Any]:
     given = _Reserved([*surveyed.valid, *surveyed.test])
     held_out = [
         aligned
@@ -75,8 +84,11 @@ def _write(data: DataSettings, surveyed: Survey, tokenizer: Any, folder: Path) -
         and (aligned := _hold_out(corpus, given))
     ]
     reserved = _Reserved([*surveyed.valid, *surveyed.test, *held_out])
-    tokenizer = tokenizer or _learn_vocabulary(data, surveyed, reserved)
-    tokenizer.save_pretrained(folder / "tokenizer")
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        if tokenizer is None:
+            samples = _samples(data, surveyed, reserved)
+            tokenizer = fit(samples, Path(scratch)) if fit else _learn_vocabulary(data, surveyed, samples)
+        tokenizer.save_pretrained(folder / "tokenizer")
     counts = {language: np.zeros(len(tokenizer), np.int64) for language in data.languages}
     corpora = [
         _write_corpus(files, data, tokenizer, reserved, counts, folder / f"corpus-{number}")
@@ -130,7 +142,7 @@ def _nothing_left(files: Files, dropped: Mapping[str, int]) -> UserError:
     return UserError(f"Nothing to learn from in {describe(files)}: every line was dropped ({reasons}).")
 
 
-def _learn_vocabulary(data: DataSettings, surveyed: Survey, reserved: _Reserved) -> Any:
+def _samples(data: DataSettings, surveyed: Survey, reserved: _Reserved) -> Aligned:
     samples: Aligned = {language: [] for language in data.languages}
     for corpus in surveyed.corpora:
         dropped: collections.Counter[str] = collections.Counter()
@@ -139,6 +151,10 @@ def _learn_vocabulary(data: DataSettings, surveyed: Survey, reserved: _Reserved)
             raise _nothing_left(corpus.files, dropped)
         for language in corpus.files:
             samples[language] += [row[language] for row in rows]
+    return samples
+
+
+def _learn_vocabulary(data: DataSettings, surveyed: Survey, samples: Aligned) -> Any:
     size = data.vocab_size or default_vocab_size(surveyed.words.total(), len(samples))
     return train_tokenizer(
         samples, surveyed.words, size, data.upsampling, data.whole_words, data.moses, data.without_diacritics

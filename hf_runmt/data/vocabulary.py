@@ -14,6 +14,8 @@ from torch import Tensor
 
 from hf_runmt.auto import RunmtTokenizer
 from hf_runmt.batches import Vocabulary
+from hf_runmt.data.language_tokens import same_languages
+from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.normalization import BREAK, JOIN, first_word, is_unspaced, mark
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 
@@ -37,6 +39,25 @@ def default_vocab_size(words: int, languages: int) -> int:
     return max(6144, 256 * round(size / 256))
 
 
+class Marked:
+    """Normalised samples of each language as our tokenizer's model sees them, and the rules behind that."""
+
+    def __init__(
+        self,
+        samples: Mapping[str, Sequence[str]],
+        moses: bool = False,
+        without_diacritics: Sequence[str] = (),
+    ) -> None:
+        self.moses, self.without_diacritics = moses, without_diacritics
+        self.capitalized = {language: _capitalized_words(lines) for language, lines in samples.items()}
+        self.lines: dict[str, list[str]] = {}
+        for language, lines in samples.items():
+            rules = set(self.capitalized[language]), moses, language in without_diacritics
+            self.lines[language] = [mark(line, language, *rules) for line in lines]
+        words = pre_tokenizers.Split(Regex(" ?[^ ]+" if moses else _PIECE), "isolated")
+        self.splitter = pre_tokenizers.Sequence([pre_tokenizers.Split(BREAK, "removed"), words])
+
+
 def train_tokenizer(
     samples: Mapping[str, Sequence[str]],
     sizes: Mapping[str, int],
@@ -50,34 +71,26 @@ def train_tokenizer(
 
     `DataSettings` explains the other arguments.
     """
-    capitalized = {language: _capitalized_words(lines) for language, lines in samples.items()}
-    marked = {}
-    for language, lines in samples.items():
-        rules = set(capitalized[language]), moses, language in without_diacritics
-        marked[language] = [mark(line, language, *rules) for line in lines]
-    splitter = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(BREAK, "removed"),
-            pre_tokenizers.Split(Regex(" ?[^ ]+" if moses else _PIECE), "isolated"),
-        ]
-    )
-    text = _upsampled(marked, sizes, upsampling)
+    marked = Marked(samples, moses, without_diacritics)
+    text = _upsampled(marked.lines, sizes, upsampling)
     if whole_words:
-        backend = _whole_words(text, splitter, vocab_size)
-    else:
-        room = (vocab_size - len(BYTE_TOKENS) - len(SPECIAL_TOKENS)) * 3 // 4
-        backend = _bpe(text, splitter, vocab_size, _alphabet(marked, room))
-    backend.pre_tokenizer = splitter
+        return finish_tokenizer(_whole_words(text, marked.splitter, vocab_size), marked)
+    room = (vocab_size - len(BYTE_TOKENS) - len(SPECIAL_TOKENS)) * 3 // 4
+    return finish_tokenizer(_bpe(text, marked.splitter, vocab_size, _alphabet(marked.lines, room)), marked)
+
+
+def finish_tokenizer(backend: Tokenizer, marked: Marked) -> RunmtTokenizer:
+    backend.pre_tokenizer = marked.splitter
     backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     eos = SPECIAL_TOKENS["eos_token"]
     backend.post_processor = processors.TemplateProcessing(
         single=f"$A {eos}", special_tokens=[(eos, backend.token_to_id(eos))]
     )
     return RunmtTokenizer(
-        list(samples),
-        capitalized,
-        moses=moses,
-        without_diacritics=without_diacritics,
+        list(marked.capitalized),
+        marked.capitalized,
+        moses=marked.moses,
+        without_diacritics=marked.without_diacritics,
         tokenizer_object=backend,
     )
 
@@ -144,7 +157,7 @@ def describe_vocabulary(tokenizer: Any) -> Vocabulary:
     return Vocabulary(
         pad_id=tokenizer.pad_token_id,
         eos_id=tokenizer.eos_token_id,
-        mask_id=tokenizer.mask_token_id,
+        mask_id=tokenizer.unk_token_id if tokenizer.mask_token_id is None else tokenizer.mask_token_id,
         ordinary_ids=torch.tensor([index for index in range(len(tokens)) if index not in special]),
         continues_word=torch.tensor(continues),
     )
@@ -167,6 +180,9 @@ def encode_lines(tokenizer: Any, lines: Sequence[str], language: str) -> list[li
         return tokenizer.encode_lines(lines, language)
     if not lines:
         return []
+    # Only Marian's has a `target_lang`, and it splits that language by a model of its own.
+    target = getattr(tokenizer, "target_lang", None)
+    side = "text_target" if target and same_languages(language, [canonical_language(target)]) else "text"
     return tokenizer(
-        list(lines), add_special_tokens=False, split_special_tokens=True, verbose=False
+        **{side: list(lines)}, add_special_tokens=False, split_special_tokens=True, verbose=False
     ).input_ids

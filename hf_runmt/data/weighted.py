@@ -5,7 +5,7 @@ import contextlib
 import json
 import math
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ from hf_runmt.data.corpora import MANIFEST, Corpus
 from hf_runmt.data.vocabulary import encode_lines
 from hf_runmt.data.writing import CorpusWriter
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import normalize
 
 CHUNK_ROWS = 10_000
@@ -31,7 +30,7 @@ class Kind(NamedTuple):
 Rows = list[tuple[str, str, float]]  # source, target and weight
 
 
-def read_pairs(dataset: Dataset, languages: Sequence[str]) -> Iterator[tuple[Kind, Rows]]:
+def read_pairs(dataset: Dataset, find: Callable[[str], str]) -> Iterator[tuple[Kind, Rows]]:
     """Normalised pairs, a chunk of one kind at a time. Those with a blank side or no weight are left out."""
     if missing := [name for name in COLUMNS if name not in dataset.column_names]:
         raise UserError(
@@ -41,7 +40,7 @@ def read_pairs(dataset: Dataset, languages: Sequence[str]) -> Iterator[tuple[Kin
     for chunk in dataset.with_format(None).iter(CHUNK_ROWS):
         size = len(chunk["source"])
         codes = {*chunk["source_language"], *chunk["target_language"]}
-        known = {code: find_language(str(code), languages) for code in codes}
+        known = {code: find(str(code)) for code in codes}
         optional = chunk.get("weight", [1.0] * size), chunk.get("synthetic", [False] * size)
         kinds: dict[Kind, Rows] = collections.defaultdict(list)
         for source, target, first, second, weight, synthetic in zip(
@@ -60,14 +59,14 @@ def read_pairs(dataset: Dataset, languages: Sequence[str]) -> Iterator[tuple[Kin
 
 
 def write_pairs(
-    dataset: Dataset, tokenizer: Any, languages: Sequence[str], max_length: int, folder: Path
+    dataset: Dataset, tokenizer: Any, find: Callable[[str], str], max_length: int, folder: Path
 ) -> None:
     """Replace `folder` with a corpus for each kind of pair."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     writers: dict[Kind, CorpusWriter] = {}
     with contextlib.ExitStack() as stack:
-        for kind, rows in read_pairs(dataset, languages):
+        for kind, rows in read_pairs(dataset, find):
             if kind not in writers:
                 writer = CorpusWriter(folder / str(len(writers)), kind[:2], len(tokenizer), max_length)
                 writers[kind] = stack.enter_context(writer)

@@ -1,5 +1,6 @@
 """Signs of failure that need no references, and what they mean."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from hf_runmt.objectives import MLM
 from hf_runmt.translator import Translator
 
 MASKED_AT_ONCE = 64
+MOST_DIRECTIONS = 100  # Of a model with more, only those between the given languages are diagnosed.
 COPIED_SHARE = 0.8  # A sentence is a copy if this much of it is the source's words.
 _LETTERS = regex.compile(rf"[{UNSPACED_SCRIPTS}]{{1,2}}|(?:(?![{UNSPACED_SCRIPTS}])[\p{{L}}\p{{M}}])+")
 
@@ -70,7 +72,10 @@ def diagnose(
         for texts in sets
     ]
     unmasked, rows = translator.without_mask(), []
+    given = set(itertools.chain(*sets))
     for source, target in translator.directions:
+        if target not in given and len(translator.directions) > MOST_DIRECTIONS:
+            continue
         if found := sorted((texts for texts in sets if source in texts), key=len, reverse=True):
             row = _measure(translator, unmasked, found[0], source, target, num_beams)
             name, message = next(((name, text) for name, fails, text in _FAILURES if fails(row)), (None, ""))

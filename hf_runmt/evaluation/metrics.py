@@ -1,10 +1,10 @@
 """Standard sacreBLEU scores with their signatures. Nothing here imports torch."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF, TER
+from sacrebleu.significance import PairedTest
 
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
@@ -68,13 +68,15 @@ def score(
     scores, margins, signatures = {}, {}, {}
     for name in metrics:
         metric, prepared = metric_for(name, language, lowercase)
-        found = metric.corpus_score(
-            prepared(hypotheses), list(map(prepared, references)), RESAMPLES if confidence else 1
-        )
-        scores[name], signatures[name] = found.score, str(metric.get_signature())
-        margins[name] = json.loads(found.format(4, signature=signatures[name], is_json=True)).get(
-            "confidence_var", 0.0
-        )
+        texts = prepared(hypotheses), list(map(prepared, references))
+        if confidence:  # `corpus_score` has intervals too, but fails when only some resamples score 0.
+            signed, results = PairedTest([("", texts[0])], {name: metric}, texts[1], "bs", RESAMPLES)()
+            ((key, signature),) = signed.items()
+            found: Any = results[key][0]
+            margins[name] = float(found.ci)
+        else:
+            found, signature = metric.corpus_score(*texts), metric.get_signature()
+        scores[name], signatures[name] = found.score, str(signature)
         if name == "tokenized_bleu":
             signatures[name] += "|as in the papers, and not comparable with bleu"
     return {**scores, **({"confidence": margins} if confidence else {}), "signatures": signatures}

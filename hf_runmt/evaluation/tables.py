@@ -51,13 +51,13 @@ class Table:
         return "\n".join([f"{self.title}:", *lines, *self.notes])
 
     def markdown(self) -> str:
-        headings, *rows = ([_escaped(cell) for cell in row] for row in self.cells)
+        headings, *rows = ([escaped(cell) for cell in row] for row in self.cells)
         rule = ["---" if at < self.labels else "---:" for at in range(len(headings))]
         lines = [f"| {' | '.join(row)} |" for row in (headings, rule, *rows)]
-        return "\n\n".join([f"## {self.title}", "\n".join(lines), *map(_escaped, self.notes)])
+        return "\n\n".join([f"## {self.title}", "\n".join(lines), *map(escaped, self.notes)])
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"[\\`*_<&|\[\]]", r"\\\g<0>", " ".join(text.split()))
 
 

@@ -28,7 +28,11 @@ def translate_directions(
     if not set(agree) <= set(texts):
         return
     how: dict[str, Any] = {"via": via} if via else {"agree": list(agree)} if agree else {}
-    ends = [name for name in (texts if referenced else translator.languages) if name not in (via, *agree)]
+    ends = [
+        name
+        for name in (texts if referenced else dict.fromkeys(itertools.chain(*translator.directions)))
+        if name not in (via, *agree)
+    ]
     for source, target in itertools.permutations(ends, 2):
         if (
             source in texts

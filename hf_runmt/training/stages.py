@@ -13,12 +13,14 @@ import torch
 from accelerate import PartialState
 from transformers import set_seed
 
-from hf_runmt.backbones.creation import ModelSettings, load_model, new_model
+from hf_runmt.backbones.loading import load_model
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.layout import LEXICON
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective
+from hf_runmt.pretrained.lora import merged
+from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
@@ -107,7 +109,7 @@ def stage_arguments(
 def train_stages(
     stages: Sequence[Stage],
     arguments: Sequence[RunmtTrainingArguments],
-    settings: ModelSettings,
+    start: Start,
     corpora: Corpora,
     folder: Path,
 ) -> Path:
@@ -118,12 +120,17 @@ def train_stages(
         lexicon = _lexicon(stages, corpora, folder / LEXICON) if stage.answers == "lexicon" else None
         set_seed(args.seed)
         # A stage starts from files even when the stage before has just run, so resuming changes nothing.
-        model = load_model(previous)[0] if previous else new_model(corpora, settings, lexicon)
+        model = load_model(previous)[0] if previous else start.first_model(corpora, lexicon)
         if stage.decoder_from_encoder:
             model.copy_encoder_to_decoder()
         title = f"[{number + 1}/{len(stages)}] {stage.name}"
         return RunmtTrainer(
-            model, args, train_dataset=corpora, objectives=stage.objectives, lexicon=lexicon, title=title
+            start.trainable(model),
+            args,
+            train_dataset=corpora,
+            objectives=stage.objectives,
+            lexicon=lexicon,
+            title=title,
         )
 
     previous = None
@@ -177,7 +184,7 @@ def _last_whole_checkpoint(folder: Path) -> str | None:
 def _finish(trainer: RoundTrainer, result: Path) -> None:
     """Keep the stage's model and log. Its checkpoints have served their purpose."""
     draft = result.with_suffix(".incomplete")
-    trainer.model.save_pretrained(draft)
+    merged(trainer.model).save_pretrained(draft)
     trainer.processing_class.save_pretrained(draft)
     trainer.save_state()
     draft.replace(result)

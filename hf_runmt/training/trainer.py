@@ -1,6 +1,7 @@
 """Rounds of objectives as the steps of a Transformers trainer."""
 
 import collections
+import itertools
 import logging
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ import torch
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainingArguments
 
 from hf_runmt.backbones import Backbone, backbone_for
 from hf_runmt.batches import Pairs
@@ -21,10 +22,12 @@ from hf_runmt.evaluation.diagnostics import diagnose, diagnose_masked
 from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
-from hf_runmt.objectives import Generating, Objective
+from hf_runmt.objectives import Generating, Objective, Supervised
+from hf_runmt.publishing.cards import Training
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.callbacks import Progress, WholeRounds
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
+from hf_runmt.training.pushing import PublishingTrainer
 from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -32,7 +35,7 @@ logger = logging.getLogger(__name__)
 DIAGNOSED_LINES = 100
 
 
-class RoundTrainer(Seq2SeqTrainer):
+class RoundTrainer(PublishingTrainer):
     """What both trainers share: rounds of objectives take the place of batches from one dataset.
 
     The optimiser, schedule, precision, logging, checkpoints and processes are those of the parent.
@@ -56,6 +59,7 @@ class RoundTrainer(Seq2SeqTrainer):
             raise UserError(
                 "This trainer scores its own translations. compute_metrics is for a stock Seq2SeqTrainer."
             )
+        backbone.model.config.directions = getattr(backbone.model.config, "directions", [])
         args.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
         super().__init__(backbone.model, args, **{"processing_class": backbone.tokenizer, **options})
         if args.n_gpu > 1:  # The parent would use DataParallel, which cannot split a round.
@@ -63,11 +67,16 @@ class RoundTrainer(Seq2SeqTrainer):
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
         self._feed = Feed(readers, backbone.vocabulary, respond or Engine(backbone), args, self.accelerator)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
+        read = {id(corpus): corpus for reader in readers for corpus in reader.corpora}
+        self._data = [(corpus.languages, len(corpus)) for corpus in read.values()]
         self._failing: dict[tuple[str, str], int] = {}
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         self.add_callback(WholeRounds(self._feed.timetable))
         self.add_callback(Progress(title))
+
+    def describe_training(self) -> Training:
+        return Training([("training", self.args.max_steps, self.objectives)], self._data)
 
     def get_train_dataloader(self) -> DataLoader:
         trainer = self
@@ -102,9 +111,9 @@ class RoundTrainer(Seq2SeqTrainer):
             self._sums[f"unusable/{objective.label}"] += torch.tensor(
                 [(~pairs.usable).sum(), len(pairs.usable)]
             )
-        trained = getattr(self.model.config, "directions", None)
+        trained = self.model.config.directions
         direction = [pairs.source.language, pairs.target.language]
-        if trained is not None and direction[0] != direction[1] and direction not in trained:
+        if direction[0] != direction[1] and direction not in trained:
             trained.append(direction)
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
@@ -201,7 +210,16 @@ def _check(backbone: Backbone, readers: Sequence[Reader], args: Seq2SeqTrainingA
                 f"Models of type {backbone.model.config.model_type} cannot train {objective.name}."
             )
         for language in objective.languages:
-            backbone.language_index(language)
+            backbone.find(language)
+        both_ways = not isinstance(objective, Supervised)
+        if not all(
+            backbone.serves(*pair)
+            for pair in itertools.product(objective.languages, repeat=2)
+            if both_ways or pair == objective.reads
+        ):
+            raise UserError(
+                f"This model translates in one direction only, and cannot train {objective.label}."
+            )
         if (longest := max(len(corpus.rows_by_length) for corpus in corpora) - 1) >= backbone.positions:
             raise UserError(
                 f"The data has sentences of {longest} tokens, and the model takes {backbone.positions - 1}. "

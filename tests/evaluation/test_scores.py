@@ -31,6 +31,11 @@ def test_scores_worked_out_by_hand():
     assert score([""] * 3, [["a b"] * 3], "en", confidence=True)["bleu"] == 0
 
 
+def test_intervals_survive_resamples_that_score_nothing():
+    result = score(["a b c d", "x"], [["a b c d", "y"]], "en", confidence=True)
+    assert result["confidence"]["bleu"] == pytest.approx(50)
+
+
 def test_chinese_is_tokenised_as_chinese_unasked():
     assert score(["我们喜欢学习汉语。"], [["我们喜欢学习汉语。"]], "zh_CN")["bleu"] == pytest.approx(100)
     assert score(["我们喜欢学习英语。"], [["我们喜欢学习汉语。"]], "zh")["ter"] == pytest.approx(100 / 9)

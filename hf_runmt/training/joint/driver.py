@@ -13,14 +13,16 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 from datasets import Dataset, concatenate_datasets
+from transformers import set_seed
 
 from hf_runmt.backbones import backbone_for
-from hf_runmt.backbones.creation import ModelSettings, load_model
+from hf_runmt.backbones.loading import load_model
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.evaluation.testing import score_output, translate_directions
 from hf_runmt.layout import ITERATIONS, read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import BackTranslation, Objective, Supervised
+from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.joint.e_step import e_step
 from hf_runmt.training.joint.settings import Direction, JointSettings
@@ -36,25 +38,29 @@ Record = dict[str, Any]
 
 
 class JointEM:
-    """Carries out `stages`, whose last is the joint one, in `folder`, or whatever is left of them."""
+    """Carries out `stages`, whose last is the joint one, in `folder`, or whatever is left of them.
+
+    `starts` and `corpora` are by the model's name, as two pretrained models have a tokenizer each.
+    """
 
     def __init__(
         self,
         settings: JointSettings,
         stages: Sequence[Stage],
         training: dict[str, Any],
-        corpora: Corpora,
+        starts: Mapping[str, Start],
+        corpora: Mapping[str, Corpora],
         folder: Path,
     ) -> None:
         self.settings, self.stages, self.training = settings, stages, training
-        self.corpora, self.folder = corpora, folder
+        self.starts, self.corpora, self.folder = starts, corpora, folder
         self.serves = model_directions(settings)
 
-    def train(self, shape: ModelSettings) -> dict[str, Path]:
+    def train(self) -> dict[str, Path]:
         """The folder of each model's best iteration, by the model's name."""
         records: list[Record] = read_json(self.folder / ITERATIONS, [])
         if not records:
-            self._record(records, {name: self._start(name, shape) for name in self.serves}, {})
+            self._record(records, {name: self._start(name) for name in self.serves}, {})
         while len(records) <= self.settings.iterations:
             if len(records) - 1 - max(best_iterations(records).values()) >= self.settings.patience:
                 logger.info("Validation scores have stopped rising.")
@@ -65,10 +71,14 @@ class JointEM:
     def _model(self, record: Record, name: str) -> Path:
         return self.folder / record["models"][name]["folder"]
 
-    def _start(self, name: str, shape: ModelSettings) -> Path:
+    def _start(self, name: str) -> Path:
         stages = [stage_for(stage, name, self.serves[name]) for stage in self.stages[:-1]]
         return train_stages(
-            stages, stage_arguments(stages, self.training, self.folder), shape, self.corpora, self.folder
+            stages,
+            stage_arguments(stages, self.training, self.folder),
+            self.starts[name],
+            self.corpora[name],
+            self.folder,
         )
 
     def _iterate(self, records: list[Record]) -> None:
@@ -89,7 +99,9 @@ class JointEM:
                 language,
                 into,
             ) in directions:  # What a direction writes is for the opposite one to learn from.
-                pairs[into, language] = self._e_step(previous[name], language, into, number, arguments[name])
+                pairs[into, language] = self._e_step(
+                    previous[name], self.corpora[name], language, into, number, arguments[name]
+                )
         models = {
             name: self._m_step(
                 previous[name], pairs, stage_for(stage, name, directions), name, number, arguments[name]
@@ -99,16 +111,22 @@ class JointEM:
         self._record(records, models, pairs)
 
     def _e_step(
-        self, model: Path, language: str, into: str, number: int, args: RunmtTrainingArguments
+        self,
+        model: Path,
+        corpora: Corpora,
+        language: str,
+        into: str,
+        number: int,
+        args: RunmtTrainingArguments,
     ) -> list[Dataset]:
-        texts = self.corpora.unpaired(language, into)
+        texts = corpora.unpaired(language, into)
         if not texts:
             return []
         if args.process_index == 0:
             logger.info(
                 "[iteration %d/%d] translating %s into %s", number, self.settings.iterations, language, into
             )
-        backbone = backbone_for(load_model(model)[0].to(args.device), self.corpora.tokenizer)
+        backbone = backbone_for(load_model(model)[0].to(args.device), corpora.tokenizer)
         folder = self.folder / "iterations" / str(number) / "pairs"
         precision = torch.float16 if args.fp16 else torch.bfloat16
         with torch.autocast(args.device.type, precision, enabled=args.fp16 or args.bf16):
@@ -129,17 +147,18 @@ class JointEM:
         shards = [shard for direction in directions for shard in pairs[direction]]
         if not shards:  # Only the other direction has plain text to learn from.
             return model
+        set_seed(args.seed)
         result = train_once(
             args,
             lambda: JointTrainer(
-                load_model(model)[0],
+                self.starts[name].trainable(load_model(model)[0]),
                 args,
                 train_dataset=concatenate_datasets(shards),
                 real_share=settings.real_share,
                 tagged=settings.tagged,
                 batch_tokens=settings.batch_tokens,
                 batch_size=settings.batch_size,
-                corpora=self.corpora,
+                corpora=self.corpora[name],
                 directions=directions,
                 objectives=stage.objectives,
                 title=f"[iteration {number}/{settings.iterations}] {name or 'training'}",
@@ -155,7 +174,7 @@ class JointEM:
         """Score an iteration and write it down, which is what marks it as finished."""
         record: Record = {}
         if PartialState().is_main_process:
-            scored = {name: self._validate(folder) for name, folder in models.items()}
+            scored = {name: self._validate(folder, self.corpora[name]) for name, folder in models.items()}
             record = {
                 "iteration": len(records),
                 "models": {
@@ -187,11 +206,11 @@ class JointEM:
                 )
         records.append(broadcast_object_list([record])[0])
 
-    def _validate(self, model: Path) -> list[dict[str, Any]]:
+    def _validate(self, model: Path, corpora: Corpora) -> list[dict[str, Any]]:
         """A row for each trained direction that has references."""
         translator = Translator.from_pretrained(model, PartialState().device)
         left, rows = set(translator.directions), []
-        for texts in self.corpora.validation:
+        for texts in corpora.validation:
             for output in translate_directions(translator, texts, left):
                 left.remove((output["source"], output["target"]))
                 rows.append(score_output(output, [texts[output["target"]]], metrics=("bleu", "chrf", "ter")))

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from hf_runmt.batches import Pairs, Sentences
 from hf_runmt.data.corpora import Corpora, Corpus
 from hf_runmt.data.weighted import open_pairs, read_pairs, write_pairs
 from hf_runmt.model.errors import UserError
+from hf_runmt.model.languages import canonical_language
 from hf_runmt.objectives import Objective, Supervised
 from hf_runmt.training.feed import Reader
 from hf_runmt.training.joint.settings import REAL_SHARE, Direction
@@ -95,7 +96,7 @@ class JointTrainer(RoundTrainer):
                 write_pairs(
                     train_dataset,
                     backbone.tokenizer,
-                    backbone.languages,
+                    _namer(backbone),
                     backbone.positions - 1 - tagged,
                     folder,
                 )
@@ -146,6 +147,11 @@ class JointTrainer(RoundTrainer):
         return super().evaluate(_aligned(eval_dataset, self.backbone), *args, **kwargs)
 
 
+def _namer(backbone: Backbone) -> Callable[[str], str]:
+    """Checks a code, but keeps it: prepared corpora have the user's codes, where NLLB has its own."""
+    return lambda code: backbone.find(code) and canonical_language(code)
+
+
 def _real_share(real: Sequence[Corpus], synthetic: Sequence[Corpus], target: str, least: float) -> float:
     """The real pairs' share of the weighted target tokens, raised to `least`."""
     counts = [sum(corpus.predictions(target) for corpus in texts) for texts in (real, synthetic)]
@@ -156,7 +162,7 @@ def _aligned(dataset: Any, backbone: Backbone) -> Any:
     if not isinstance(dataset, Dataset):
         return dataset
     sets: dict[tuple[str, str], dict[str, list[str]]] = {}
-    for kind, rows in read_pairs(dataset, backbone.languages):
+    for kind, rows in read_pairs(dataset, _namer(backbone)):
         texts = sets.setdefault(kind[:2], {kind.source: [], kind.target: []})
         texts[kind.source] += [source for source, _, _ in rows]
         texts[kind.target] += [target for _, target, _ in rows]

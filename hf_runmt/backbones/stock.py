@@ -1,7 +1,7 @@
-"""The backbone of mBART and mBART-50, which keep their own forward pass and cache."""
+"""The backbones of Transformers' own translation models, which keep their own forward pass and cache."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,32 +11,55 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from hf_runmt.backbones.base import Backbone, Sources, Term
 from hf_runmt.batches import IGNORED, Pairs
+from hf_runmt.data.language_tokens import find_foreign_language, language_tokens
+from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.modeling_runmt import CACHE
 
 
-class MBartBackbone(Backbone):
-    """mBART ends a sentence with its language token, and mBART-50 starts with it. The tokenizer tells."""
+class Frame(NamedTuple):
+    """The special tokens around a source sentence, and those that the decoder reads before its first word."""
+
+    prefix: list[int]
+    suffix: list[int]
+    prompt: list[int]
+
+
+class StockBackbone(Backbone):
+    """mBART, M2M-100 and NLLB. Their tokenizers tell where a sentence's language token goes."""
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
-        codes = list(tokenizer.lang_code_to_id)
-        self.languages = [canonical_language(code.removesuffix("_XX")) for code in codes]
+        frames = self._frames_by_language()
+        self.languages, self._frames = list(frames), list(frames.values())
         self.positions = model.config.max_position_embeddings - 1  # One goes to the language token.
-        self._frames = []
-        before = tokenizer.src_lang
-        for code in codes:
-            tokenizer.src_lang = code
-            self._frames.append((list(tokenizer.prefix_tokens), list(tokenizer.suffix_tokens)))
-        tokenizer.src_lang = before
+        self._found: dict[str, str] = {}
+
+    def _frames_by_language(self) -> dict[str, Frame]:
+        tokenizer, frames = self.tokenizer, {}
+        ids = {
+            code: tokenizer.convert_tokens_to_ids(token) for code, token in language_tokens(tokenizer).items()
+        }
+        eos, leads = tokenizer.eos_token_id, bool(tokenizer.prefix_tokens)
+        for code, token in ids.items():
+            # The first mBART starts its output from the language token. The others start from `</s>`.
+            prompt = [token] if self.model.config.model_type == "mbart" and not leads else [eos, token]
+            frames[code] = Frame([token], [eos], prompt) if leads else Frame([], [eos, token], prompt)
+        return frames
+
+    def find(self, code: str) -> str:
+        if code not in self._found:
+            self._found[code] = find_foreign_language(code, self.languages)
+        return self._found[code]
+
+    def frame(self, code: str) -> Frame:
+        return self._frames[self.language_index(code)]
 
     def _prompt(self, language: int) -> list[int]:
-        """What the decoder reads before its first word. The sentence's last token moves to the front."""
-        prefix, suffix = self._frames[language]
-        return [suffix[-1], *prefix]
+        return self._frames[language].prompt
 
     def _framed(self, ids: list[int], language: int) -> list[int]:
-        prefix, suffix = self._frames[language]
+        prefix, suffix, _ = self._frames[language]
         return [*prefix, *ids, *suffix]
 
     def _padded(self, rows: Sequence[list[int]], value: int) -> Tensor:
@@ -83,6 +106,22 @@ class MBartBackbone(Backbone):
         )
         sums = torch.stack([_weighted_loss(*part) for part in parts])
         return (sums * sums.new_tensor([term.scale for term in terms])).sum(), sums.detach()
+
+
+class MarianBackbone(StockBackbone):
+    """One direction, with a tokenizer for each side."""
+
+    def _frames_by_language(self) -> dict[str, Frame]:
+        tokenizer = self.tokenizer
+        if not (tokenizer.source_lang and tokenizer.target_lang) or tokenizer.separate_vocabs:
+            raise UserError(
+                "A Marian model needs one vocabulary, and source_lang and target_lang in its tokenizer."
+            )
+        frame = Frame([], [tokenizer.eos_token_id], [self.model.config.decoder_start_token_id])
+        return {canonical_language(code): frame for code in (tokenizer.source_lang, tokenizer.target_lang)}
+
+    def serves(self, source: str, target: str) -> bool:
+        return [self.find(source), self.find(target)] == self.languages
 
 
 def _weighted_loss(term: Term, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:

@@ -1,0 +1,58 @@
+"""The tokens by which mBART, M2M-100 and NLLB name languages, and which of them a user's code means."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import langcodes
+
+from hf_runmt.model.errors import UserError
+from hf_runmt.model.languages import canonical_language
+
+_TOKEN = re.compile(r"__([a-z][\w-]*)__|([a-z][a-z0-9]*(?:_[A-Za-z0-9]+)+)")
+
+
+def language_tokens(tokenizer: Any) -> dict[str, str]:
+    """By canonical code."""
+    found = filter(None, map(_TOKEN.fullmatch, tokenizer.all_special_tokens))
+    return {canonical_language((match[1] or match[2]).removesuffix("_XX")): match[0] for match in found}
+
+
+def new_language_token(tokenizer: Any, code: str) -> str:
+    """In the style of the tokenizer's others."""
+    if any(token.startswith("__") for token in language_tokens(tokenizer).values()):
+        return f"__{code}__"
+    return code.replace("-", "_") if "-" in code else f"{code}_XX"
+
+
+def add_language_tokens(tokenizer: Any, tokens: Sequence[str]) -> None:
+    special = set(tokenizer.all_special_tokens)
+    if new := [token for token in tokens if token not in special]:
+        tokenizer.add_special_tokens({"extra_special_tokens": new}, replace_extra_special_tokens=False)
+
+
+def same_languages(code: str, known: Sequence[str]) -> list[str]:
+    """Those of `known` that `code` names: `sw` is NLLB's `swh-Latn`, and `ro` is mBART's `ro-RO`."""
+    wanted = canonical_language(code)
+    for key in (str, _standard, _language_and_script):
+        if found := [name for name in known if key(name) == key(wanted)]:
+            return found
+    return []
+
+
+def find_foreign_language(code: str, known: Sequence[str]) -> str:
+    found = same_languages(code, known)
+    if len(found) != 1:
+        raise UserError(f"Unknown language {code!r}. Choose from: {', '.join(found or known)}.")
+    return found[0]
+
+
+def _standard(code: str) -> str:
+    return langcodes.standardize_tag(code, macro=True) if langcodes.tag_is_valid(code) else code
+
+
+def _language_and_script(code: str) -> str:
+    if not langcodes.tag_is_valid(code):
+        return code
+    given = langcodes.Language.get(_standard(code))
+    return f"{given.language}-{given.maximize().script}"

@@ -1,0 +1,54 @@
+"""Vocabulary for characters that a pretrained tokenizer lacks."""
+
+import json
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from tokenizers import Tokenizer, models, trainers
+
+MOST_PIECES = 4000
+
+
+def unseen_pieces(
+    lines: Sequence[str], known: Collection[str], splitter: Any, normalizer: Any = None
+) -> tuple[list[str], list[tuple[str, str]]]:
+    """Pieces for the characters of `lines` that are not `known` tokens, commonest first, and their merges.
+
+    Each piece has such a character in it, so text that the tokenizer could spell is split as it was before.
+    """
+    texts = [normalizer.normalize_str(line) for line in lines] if normalizer else lines
+    spelt = "".join(word for word, _ in splitter.pre_tokenize_str(" ".join(sorted(set("".join(texts))))))
+    unseen = {character for character in spelt if character not in known}
+    if not unseen:
+        return [], []
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer = splitter
+    trainer = trainers.BpeTrainer(
+        vocab_size=MOST_PIECES, min_frequency=3, max_token_length=32, show_progress=False
+    )
+    bpe.train_from_iterator((text for text in texts if not unseen.isdisjoint(text)), trainer)
+    pieces, merges = dict.fromkeys(sorted(unseen)), []
+    for first, second in json.loads(bpe.to_str())["model"]["merges"]:
+        whole = first + second
+        if all(part in known or part in pieces for part in (first, second)) and not unseen.isdisjoint(whole):
+            merges.append((first, second))
+            pieces |= {} if whole in known else {whole: None}
+    return list(pieces), merges
+
+
+def extend_backend(backend: Tokenizer, lines: Sequence[str]) -> Tokenizer:
+    """A BPE or Unigram tokenizer with pieces for what it lacks. Every old token keeps its id."""
+    vocabulary = backend.get_vocab()
+    pieces, merges = unseen_pieces(lines, vocabulary, backend.pre_tokenizer, backend.normalizer)
+    saved = json.loads(backend.to_str())
+    model, tokens = saved["model"], [*sorted(vocabulary, key=vocabulary.__getitem__), *pieces]
+    if model["type"] == "BPE":
+        model["vocab"] = vocabulary | {
+            piece: max(vocabulary.values()) + n for n, piece in enumerate(pieces, 1)
+        }
+        model["merges"] += merges
+    else:
+        scores = dict(model["vocab"])
+        lowest = min(scores.values())
+        model["vocab"] = [(token, scores.get(token, lowest)) for token in tokens]
+    return Tokenizer.from_str(json.dumps(saved))

@@ -1,0 +1,31 @@
+"""The Markdown pages that travel with a model, and what their code needs to know about it."""
+
+import json
+from typing import Any
+
+import jinja2
+
+from hf_runmt.backbones.stock import StockBackbone
+from hf_runmt.evaluation.tables import escaped
+from hf_runmt.translator import Translator
+
+
+def render(template: str, translator: Translator, example: tuple[str, str], **values: Any) -> str:
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("hf_runmt.publishing", "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    pages.filters |= {"text": escaped, "literal": lambda value: json.dumps(value, ensure_ascii=False)}
+    (source, target), backbone, frame = example, translator.backbone, None
+    if isinstance(backbone, StockBackbone):
+        ids = backbone.frame(source)._replace(prompt=backbone.frame(target).prompt)
+        frame = {key: backbone.tokenizer.convert_ids_to_tokens(part) for key, part in ids._asdict().items()}
+    needs = ["jieba", "opencc"] * any(code.partition("-")[0] == "zh" for code in backbone.languages)
+    needs = ["sentencepiece"] if frame else needs + ["sacremoses"] * backbone.tokenizer.moses
+    search = backbone.default_search()
+    return pages.get_template(template).render(
+        source=source, target=target, frame=frame, needs=needs, search=search, **values
+    )
