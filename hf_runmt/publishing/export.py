@@ -58,6 +58,7 @@ def _convert_stock(backbone: Backbone, scratch: Path, folder: Path, quantization
     config.tokenizer_class = type(backbone.tokenizer).__name__
     if config.model_type == "mbart":
         config.normalize_before = config.normalize_embedding = True
+        backbone.tokenizer.bos_token = backbone.tokenizer.cls_token
     backbone.model.save_pretrained(scratch)
     backbone.tokenizer.save_pretrained(scratch)
     TransformersConverter(str(scratch)).convert(str(folder), quantization=quantization)
