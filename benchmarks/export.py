@@ -9,7 +9,7 @@ from pathlib import Path
 import ctranslate2
 
 from hf_runmt import Translator, score
-from hf_runmt.data.reading import read_aligned
+from hf_runmt.data.sources import read_aligned
 from hf_runmt.publishing.export import export
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from hf_runmt.model.errors import UserError
+from hf_runmt.model.errors import Stopped, UserError
 
 SETTINGS_HELP = """\
 Any other setting of a recipe is a flag too:
@@ -87,7 +87,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "recipe", nargs="?", type=Path, help="a YAML recipe; without one, the run is planned for you"
     )
-    _add_files(parser, "--parallel", "aligned files, one sentence a line; repeat for more corpora")
+    _add_files(parser, "--parallel", "aligned files, or one table as en,fr=FILE; repeat for more corpora")
     _add_files(parser, "--mono", "plain text, one sentence a line; repeat for more")
     _add_files(parser, "--valid", "aligned files for choosing the checkpoint (optional)")
     _add_files(parser, "--test", "aligned files to score at the end (optional)")
@@ -254,6 +254,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (UserError, OSError) as error:
         print(f"hf-runmt: {error}", file=sys.stderr)
         return 1
+    except Stopped as stop:
+        print("\nhf-runmt: saved and stopped. The same command resumes.", file=sys.stderr)
+        return 128 + stop.args[0]
     except KeyboardInterrupt:
         print("\nhf-runmt: interrupted.", file=sys.stderr)
         return 130

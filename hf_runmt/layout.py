@@ -1,6 +1,7 @@
 """The names of a run's files, and how the small ones are written: whole, or not at all."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,14 @@ def write_text(path: Path, text: str) -> None:
     draft = path.with_name(path.name + ".incomplete")
     draft.write_text(text, "utf-8")
     draft.replace(path)
+
+
+def commit(draft: Path, final: Path) -> None:
+    """Rename a folder, once its files would survive a power cut."""
+    for path in filter(Path.is_file, draft.rglob("*")):
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    draft.replace(final)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from hf_runmt.backbones.creation import ModelSettings
-from hf_runmt.data.reading import describe
 from hf_runmt.data.settings import DataSettings
+from hf_runmt.data.sources import as_given, describe
 from hf_runmt.data.vocabulary import default_vocab_size
 from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
@@ -26,6 +26,7 @@ from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 PRETRAINING_WORDS = 100_000_000
+FEW_LANGUAGES = 6
 LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first's.
 
 NLLB = "facebook/nllb-200-distilled-600M"
@@ -154,7 +155,9 @@ def _joint_pair(data: DataSettings, words: Mapping[str, int]) -> Pair:
 
 
 def _unpaired(languages: Sequence[str], paired: Sequence[Pair]) -> list[Pair]:
-    return [pair for pair in itertools.combinations(languages, 2) if pair not in paired]
+    """Pairs grow with the square of the languages. So among many, only those with the first are learned."""
+    pairs = (pair for pair in itertools.combinations(languages, 2) if pair not in paired)
+    return [pair for pair in pairs if len(languages) <= FEW_LANGUAGES or pair[0] == languages[0]]
 
 
 def _both_ways(pairs: Sequence[Pair]) -> list[Pair]:
@@ -332,7 +335,7 @@ def pretrained_advice(recipe: Recipe, words: Mapping[str, int], hardware: Hardwa
         word
         for key in FILE_KEYS
         for files in getattr(data, key)
-        for word in (f"--{key}", *(f"{language}={path}" for language, path in files.items()))
+        for word in (f"--{key}", *(f"{language}={path}" for language, path in as_given(files).items()))
     ]
     flags += [] if data.encoding == "utf-8" else ["--encoding", data.encoding]
     command = ["hf-runmt", "train", *flags, "--init", NLLB, "--lora_rank", "16", "--round_tokens", "2000"]

@@ -11,8 +11,9 @@ import pydantic
 import yaml
 
 from hf_runmt.backbones.creation import ModelSettings
-from hf_runmt.data.reading import read_lines
+from hf_runmt.data.reading import LONGEST_LINE, read_lines
 from hf_runmt.data.settings import DataSettings
+from hf_runmt.data.sources import Table, as_given, located
 from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.layout import DIRECTIONS, read_json
 from hf_runmt.model.errors import UserError
@@ -136,6 +137,8 @@ def read_recipe(path: Path | None, extended_by: tuple[Path, ...] = ()) -> dict[s
         return {}
     if path.resolve() in extended_by:
         raise UserError(f"{path} extends itself.")
+    if path.is_file() and path.stat().st_size > LONGEST_LINE * 10:
+        raise UserError(f"{path} is too large to be a recipe. Name text files with --parallel and --mono.")
     raw = mapping(parse_yaml("\n".join(read_lines(path)), path), str(path))
     if convert(int, raw.get("format_version", FORMAT_VERSION), "format_version") > FORMAT_VERSION:
         raise UserError(f"{path} was written by a newer hf_runmt. Upgrade to open it.")
@@ -169,9 +172,9 @@ def build_recipe(
             list[dict[str, Path]], [groups] if isinstance(groups, dict) else groups, f"data.{key}"
         )
         groups = files.get(key) or [
-            {name: base / file.expanduser() for name, file in group.items()} for group in groups
+            {name: located(file, base) for name, file in group.items()} for group in groups
         ]
-        data[key] = [{name: file.absolute() for name, file in group.items()} for group in groups]
+        data[key] = [{name: located(file, Path()) for name, file in group.items()} for group in groups]
     stages = [mapping(stage, "A stage") for stage in convert(list, raw.get("stages") or [], "stages")]
     homes = [
         (raw, ["method", "round_tokens"]),
@@ -259,6 +262,7 @@ def to_plain(value: Any) -> Any:
         fields = sorted(dataclasses.fields(value), key=lambda field: bool(field.kw_only))
         return named | {field.name: to_plain(getattr(value, field.name)) for field in fields}
     if isinstance(value, dict):
+        value = as_given(value) if any(isinstance(item, Table) for item in value.values()) else value
         return {key: to_plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_plain(item) for item in value]

@@ -1,6 +1,7 @@
 """A run's folder: its plan, its prepared data, its stages and, at the end, its model."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import shutil
@@ -10,12 +11,12 @@ from typing import Any
 
 import filelock
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object
 
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint, prepare
-from hf_runmt.data.reading import read_aligned, set_names
+from hf_runmt.data.sources import as_given, read_aligned, set_names
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.evaluation.assessment import EvaluationSettings, assess
 from hf_runmt.layout import (
@@ -35,9 +36,11 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.planning import Hardware, describe_plan, plan, pretrained_advice
 from hf_runmt.publishing.cards import CARD, Training, model_card
 from hf_runmt.recipe import FILE_KEYS, Recipe, load_recipe, to_plain, to_yaml
+from hf_runmt.training.arguments import refuse_unsupported_launch
 from hf_runmt.training.joint.driver import BOTH, JointEM, model_directions
 from hf_runmt.training.joint.settings import MIN_PAIRS, JointSettings
-from hf_runmt.training.stages import stage_arguments, train_stages
+from hf_runmt.training.sharing import SharedTranslator
+from hf_runmt.training.stages import lexicon_for, stage_arguments, train_stages
 from hf_runmt.translator import Translator, WordTranslator
 
 logger = logging.getLogger(__name__)
@@ -45,6 +48,10 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 # These change nothing that is learned, so they may differ when a run is resumed.
 INCIDENTAL = {"disable_tqdm", "log_level", "logging_steps", "report_to", "run_name", "ddp_timeout", "use_cpu"}
+
+
+class FolderInUse(UserError):
+    pass
 
 
 class Run:
@@ -66,22 +73,31 @@ class Run:
         with self._locked():
             return self._prepare()
 
+    def induce_lexicon(self) -> None:
+        """Ahead of training, which would otherwise begin with it."""
+        if any(stage.answers == "lexicon" for stage in self.recipe.stages):
+            with self._locked():
+                lexicon_for(self.recipe.stages, Corpora(self._data), self.folder / LEXICON)
+
     def train(self, once_prepared: Callable[[], None] = lambda: None) -> bool:
         """Leaves the model and its account in `folder`. Returns whether this is the main process."""
         main = processes(self.recipe).is_main_process
         with self._locked() if main else contextlib.nullcontext():
             self._prepare_for_all(main, once_prepared)
-            if not self._finished:
+            if not broadcast_object_list([self._finished])[0]:
                 self._train(main)
-            if main and not all((self.folder / name).exists() for name in (SCORES, CARD)):
+            lacking = broadcast_object_list(
+                [{name for name in (SCORES, CARD) if not (self.folder / name).exists()}]
+            )[0]
+            if lacking:
                 translator = Translator.from_pretrained(self.folder, PartialState().device)
-                if not (self.folder / SCORES).exists():
-                    self.assess(translator)
-                if not (self.folder / CARD).exists():  # The user may have edited it.
+                if SCORES in lacking:
+                    self.assess(SharedTranslator(translator), main)
+                if main and CARD in lacking:  # The user may have edited it.
                     self._write_card(translator)
         return main
 
-    def assess(self, translator: Translator) -> None:
+    def assess(self, translator: Translator, write: bool = True) -> None:
         """Test the trained directions, beside the lexicon alone where there is one."""
         data, backbone, lexicon = self.recipe.data, translator.backbone, self.folder / LEXICON
         names = set_names([next(iter(files.values())) for files in data.test])
@@ -90,7 +106,7 @@ class Run:
             {name: read_aligned(files, data.encoding) for name, files in zip(names, data.test, strict=True)},
             Corpora(self._data).validation,
             EvaluationSettings(**self.recipe.evaluation),
-            self.folder,
+            self.folder if write else None,
             WordTranslator(backbone.model, backbone.tokenizer, Lexicon.load(lexicon))
             if lexicon.exists()
             else None,
@@ -117,6 +133,10 @@ class Run:
         if isinstance(outcome, UserError):
             raise outcome
         self.recipe = outcome
+        if not all(gather_object([(self.folder / RUN).exists()])):
+            raise UserError(
+                f"Machines with separate disks are not supported. Put {self.folder} where all can see it."
+            )
 
     @property
     def _finished(self) -> bool:
@@ -152,21 +172,17 @@ class Run:
         if (
             folder.exists()
             and not (folder / RUN).exists()
-            and (folder.is_file() or set(folder.iterdir()) - {folder / LOCK})
+            and (folder.is_file() or set(folder.iterdir()) - {folder / LOCK, folder / f"{RUN}.incomplete"})
         ):
             raise UserError(
                 f"{folder} already holds something that is not a run. Choose another --output_dir."
             )
         fresh = not folder.exists()
         try:
-            with filelock.FileLock(folder / LOCK, blocking=False):
+            with locked(folder):
                 yield
-        except filelock.Timeout:
-            raise UserError(
-                f"Another run is using {folder}. Wait for it, or choose another --output_dir."
-            ) from None
-        except UserError:
-            if fresh and not self._data.exists():
+        except UserError as error:
+            if fresh and not isinstance(error, FolderInUse) and not self._data.exists():
                 shutil.rmtree(folder)
             raise
 
@@ -180,7 +196,9 @@ class Run:
         if request in (saved.get("request"), saved.get("plan")):
             # The saved plan stands, even on other hardware or with the files in another place.
             self.recipe = load_recipe(
-                self.folder / RECIPE, {key: getattr(asked.data, key) for key in FILE_KEYS}, {}
+                self.folder / RECIPE,
+                {key: list(map(as_given, getattr(asked.data, key))) for key in FILE_KEYS},
+                {},
             )
             self.recipe.training |= {key: value for key, value in asked.training.items() if key in INCIDENTAL}
         elif (self.folder / "stages").exists() or self._finished:
@@ -205,7 +223,7 @@ class Run:
             dropped = "".join(f"; {count:,} {reason}" for reason, count in corpus.dropped.items())
             logger.info(
                 "%s: kept %s lines%s.",
-                " and ".join(path.name for path in files.values()),
+                " and ".join(dict.fromkeys(source.name for source in files.values())),
                 f"{len(corpus):,}",
                 dropped,
             )
@@ -227,13 +245,27 @@ class Run:
         )
 
 
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    try:
+        with filelock.FileLock(folder / LOCK, blocking=False):
+            yield
+    except filelock.Timeout:
+        raise FolderInUse(
+            f"Another run is using {folder}. Wait for it, or choose another --output_dir."
+        ) from None
+
+
 def processes(recipe: Recipe) -> PartialState:
+    refuse_unsupported_launch()
     return PartialState(cpu=not Hardware.here(recipe.training.get("use_cpu", False)).accelerated)
 
 
 def checked_plan(recipe: Recipe, surveyed: Survey) -> Recipe:
     """The whole plan, or whatever error it would otherwise meet once training had begun."""
     hardware = Hardware.here(recipe.training.get("use_cpu", False))
+    if recipe.method == "supervised" and recipe.data.parallel:  # It will not read the plain text.
+        surveyed = dataclasses.replace(surveyed, corpora=surveyed.corpora[: len(recipe.data.parallel)])
     recipe = plan(recipe, surveyed.words, hardware, surveyed.sentence_words)
     recipe.check()
     _check_pairs(recipe, surveyed)
@@ -250,7 +282,7 @@ def _install(model: Path, folder: Path) -> None:
 def _check_pairs(recipe: Recipe, surveyed: Survey) -> None:
     if recipe.joint:
         first, second = pair = recipe.joint["pair"]
-        count = sum(len(corpus.sample) for corpus in surveyed.corpora if set(pair) <= set(corpus.files))
+        count = sum(len(set(corpus.sample)) for corpus in surveyed.corpora if set(pair) <= set(corpus.files))
         if count < MIN_PAIRS:
             raise UserError(
                 f"Joint EM needs at least {MIN_PAIRS} {first}-{second} pairs to learn from, and has {count}. "

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import inspect
+import math
 import reprlib
 import typing
 from collections.abc import Iterable, Mapping
@@ -13,11 +14,27 @@ import yaml
 
 from hf_runmt.model.errors import UserError
 
+MOST_VALUES = 1_000_000
+
 Settings = TypeVar("Settings")
+
+
+def _expanded_size(node: Any, sizes: dict[int, float]) -> float:
+    if id(node) not in sizes:
+        sizes[id(node)] = math.inf  # which it stays, if it holds itself
+        children = [] if isinstance(node, yaml.ScalarNode) else node.value
+        parts = (part for child in children for part in (child if isinstance(child, tuple) else [child]))
+        sizes[id(node)] = 1 + sum(_expanded_size(part, sizes) for part in parts)
+    return sizes[id(node)]
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses repeated keys, and reads `no` as text: it is Norwegian, and a value of `save_strategy`."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _expanded_size(node, {}) > MOST_VALUES:
+            raise yaml.MarkedYAMLError(problem=f"its aliases expand to more than {MOST_VALUES:,} values")
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -39,7 +56,7 @@ _Loader.add_constructor(
 def parse_yaml(text: str, origin: object) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         raise UserError(f"{origin}{line}: {getattr(error, 'problem', None) or 'this is not YAML'}.") from None

@@ -1,5 +1,6 @@
 import io
 import json
+import select
 import shutil
 import subprocess
 import sys
@@ -221,7 +222,7 @@ def test_an_interrupted_run_and_the_saved_recipe_give_the_same_model(cli, data, 
     folder = tmp_path / "resumed"
     assert cli("prepare", *flags(data), "--output_dir", folder)[0] == 0
     assert cli("train", *command, "--output_dir", folder)[0] == 130
-    (next(folder.glob("stages/*")) / "checkpoint-4").mkdir()  # as a kill during a save leaves it
+    (next(folder.glob("stages/*")) / ".saving/checkpoint-4").mkdir(parents=True)  # as a kill leaves it
     assert [cli("train", *command, "--output_dir", folder)[0] for _ in range(2)] == [130, 0]
     assert steps[:5] == [0, 1, 2, 3, 2]
     assert (
@@ -281,6 +282,24 @@ def test_torchrun(data, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("aa -> cc") == 1
+
+
+def test_translate_answers_each_line_before_it_is_sent_the_next(run):
+    command = [sys.executable, "-m", "hf_runmt", "translate", run, "--from", "aa", "--to", "cc"]
+    lines, answers = toy.lines("aa", 2, 5), []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        for line in lines:
+            print(line, file=process.stdin, flush=True)
+            assert select.select([process.stdout], [], [], 120)[0]
+            answers.append(process.stdout.readline().strip())
+    assert answers == Translator.from_pretrained(run)(lines, "aa", "cc")
+
+
+def test_a_line_past_the_limit_is_refused(cli, run, tmp_path):
+    text = toy.write(tmp_path / "text", ["a", "b " * 500_001])
+    assert_refused(
+        cli("translate", run, text, "--from", "aa", "--to", "cc"), "line 2", "1,000,000 characters"
+    )
 
 
 def test_help_needs_no_torch():

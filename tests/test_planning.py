@@ -68,6 +68,14 @@ def test_a_gpu_and_a_few_pairs_bring_a_command_for_nllb_with_its_licence():
     assert pretrained_advice(recipe, {"fa": 10**5}, Hardware()) is None
 
 
+def test_objectives_grow_in_step_with_many_languages():
+    sizes = [
+        len(planned("en-fr", " ".join(f"x{n}" for n in range(count))).stages[0].objectives)
+        for count in (50, 100)
+    ]
+    assert sizes[1] < 2 * sizes[0]
+
+
 def test_unmt_uses_no_pairs_even_when_there_are_some():
     recipe = planned("en-fr", "ro", method="unmt")
     assert {len(objective.reads) for stage in recipe.stages for objective in stage.objectives} == {1}

@@ -51,7 +51,7 @@ def content(url, member, count):
     source = zlib.crc32((url if member else url.replace(language, "")).encode())
     lines = toy.lines(toy.LANGUAGES[zlib.crc32(language.encode()) % 3], count, source)
     # The numbers keep lines distinct, and show whether columns stay aligned.
-    lines = [f"{line} {number}" for number, line in enumerate(lines)]
+    lines = [f"{toy.in_script(line, language)} {number}" for number, line in enumerate(lines)]
     if member.endswith(".sgm"):
         lines = ["<doc>", *(f'<seg id="1">&amp; {line}</seg>' for line in lines), "</doc>"]
     return "".join(line + "\n" for line in lines).encode()
@@ -159,7 +159,7 @@ def test_every_recipe_runs(cli, download, tmp_path, path):
 
 
 def test_the_nllb_recipe_runs(cli, stand_in, tmp_path):
-    for name, count in {"train": 220, "mono": 10}.items():
+    for name, count in {"train": 280, "mono": 10}.items():
         for code, language in {"en": "aa", "xx": "bb"}.items():
             toy.write(tmp_path / f"{name}.{code}", toy.lines(language, count, count))
     options = ["--init", stand_in("nllb"), "--max_steps", 8, "--num_beams", 1, "--eval_strategy", "no"]

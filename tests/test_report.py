@@ -22,10 +22,11 @@ class Page(html.parser.HTMLParser):
 
 def test_the_report_is_self_contained_and_text_stays_text(cli, tmp_path):
     def files(name, count, first=()):
-        return [
-            f"{code}={toy.write(tmp_path / f'{name}.{code}', [*first, *toy.lines(language, count, count)])}"
+        texts = {
+            code: [*first, *(toy.in_script(line, code) for line in toy.lines(language, count, count))]
             for code, language in [("fa", "aa"), ("es", "bb")]
-        ]
+        }
+        return [f"{code}={toy.write(tmp_path / f'{name}.{code}', lines)}" for code, lines in texts.items()]
 
     folder = tmp_path / "<b>run"
     words = [

@@ -58,6 +58,12 @@ def lines(language, count, seed):
     return [say(meaning, language) for meaning in meanings(count, seed)]
 
 
+def in_script(line, code):
+    """With letters of the script that a real language is written in."""
+    first = {"fa": 0x0671, "zh": 0x4E00}.get(code)
+    return "".join(chr(first + ord(x.lower()) - 97) if first and x.isalpha() else x for x in line)
+
+
 def write(path, text_lines):
     path.write_text("".join(line + "\n" for line in text_lines), "utf-8")
     return path

@@ -7,7 +7,7 @@ from hf_runmt.backbones.native import NativeBackbone
 from hf_runmt.backbones.stock import MarianBackbone, StockBackbone
 from hf_runmt.model.errors import UserError
 
-__all__ = ["BACKBONES", "Backbone", "backbone_class", "backbone_for"]
+__all__ = ["BACKBONES", "Backbone", "NativeBackbone", "backbone_class", "backbone_for"]
 
 BACKBONES: dict[str, type[Backbone]] = {
     "runmt": NativeBackbone,

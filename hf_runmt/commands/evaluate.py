@@ -5,11 +5,10 @@ import itertools
 import json
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from hf_runmt.commands.translate import load_translator
-from hf_runmt.data.reading import read_columns, set_names
+from hf_runmt.data.sources import Source, read_columns, set_names, sides
 from hf_runmt.evaluation.diagnostics import diagnose
 from hf_runmt.evaluation.metrics import STANDARD, metric_for
 from hf_runmt.evaluation.tables import diagnostics_table, scores_table, warnings
@@ -31,9 +30,10 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("Give aligned files with --test, or plain text with --mono.")
     for name in args.metrics or ():
         metric_for(name, "en")
-    columns = [read_columns([path for _, path in files], args.encoding) for files in args.test]
+    args.test = [[side for entry in files for side in sides(*entry)] for files in args.test]
+    columns = [read_columns(files, args.encoding) for files in args.test]
     plain = [
-        (code, read_columns([path], args.encoding, DIAGNOSED_LINES)[0])
+        (code, read_columns(sides(code, path), args.encoding, DIAGNOSED_LINES)[0])
         for files in args.mono
         for code, path in files.items()
     ]
@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> None:
         logger.warning("%s", message)
 
 
-def _versions(translator: Translator, files: list[tuple[str, Path]], columns: list[list[str]]) -> Versions:
+def _versions(translator: Translator, files: list[tuple[str, Source]], columns: list[list[str]]) -> Versions:
     versions: Versions = {}
     for (code, _), lines in zip(files, columns, strict=True):
         versions.setdefault(translator.find(code), []).append(lines)

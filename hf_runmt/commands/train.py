@@ -28,6 +28,7 @@ def run(args: argparse.Namespace) -> None:
     job = Run(load_recipe(args.recipe, vars(args), args.settings, args.data_dir), args.output_dir)
     if args.command == "prepare":
         job.prepare()
+        job.induce_lexicon()
         logger.info("Prepared. To train, give the same arguments to hf-runmt train.")
     elif job.train():
         _print_account(job.folder)

@@ -1,5 +1,6 @@
 """Trains each system of a ladder, once for each seed, and shares the work that they have in common."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -19,7 +20,7 @@ from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint
 from hf_runmt.layout import COMPARISON, LEXICON, RUN, SCORES, read_json, write_json
 from hf_runmt.model.errors import UserError
-from hf_runmt.runs import Run, processes
+from hf_runmt.runs import Run, locked, processes
 from hf_runmt.translator import WordTranslator
 
 logger = logging.getLogger(__name__)
@@ -35,7 +36,12 @@ def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any] | None:
             )
         folder.mkdir(parents=True, exist_ok=True)
         write_json(folder / COMPARISON, summarise(ladder, folder, {}))
-    errors: dict[tuple[str, int], str] = {}
+    with locked(folder) if state.is_main_process else contextlib.nullcontext():
+        return _run_all(ladder, folder)
+
+
+def _run_all(ladder: Ladder, folder: Path) -> dict[str, Any] | None:
+    state, errors = PartialState(), dict[tuple[str, int], str]()
     for seed, rung in itertools.product(ladder.seeds, ladder.rungs):
         name = rung.system.name
         if state.is_main_process:

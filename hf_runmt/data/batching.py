@@ -11,6 +11,8 @@ from torch import Tensor
 from hf_runmt.batches import Sentences, Vocabulary
 from hf_runmt.data.corpora import Corpus
 
+MOST_SHUFFLED = 2**16  # More batches than this are ordered by a stride, which needs no table.
+
 
 class BatchStream:
     """An endless sequence of batches of aligned `languages`, each row once in an epoch.
@@ -30,31 +32,37 @@ class BatchStream:
         name: str = "",
         seed: int = 0,
     ) -> None:
-        self._corpora, self._vocabulary, self._languages = corpora, vocabulary, languages
+        self._vocabulary, self._languages = vocabulary, languages
         self._seed = [seed, zlib.crc32(name.encode())]
-        self._spans = np.array(
-            [
-                (number, start, stop)
-                for number, corpus in enumerate(self._corpora)
-                for start, stop in _spans(corpus.rows_by_length, tokens, sentences)
-            ]
-        )
+        self._runs = [
+            (corpus, *run) for corpus in corpora for run in _runs(corpus.rows_by_length, tokens, sentences)
+        ]
+        self._ends = np.cumsum([count for *_, count in self._runs])
         self._epoch, self._order = -1, np.zeros(0, np.int64)
 
     def __len__(self) -> int:
         """Batches in an epoch."""
-        return len(self._spans)
+        return int(self._ends[-1])
 
-    def __getitem__(self, number: int) -> list[Sentences | Tensor]:
-        """The sentences of each language and then, if their corpus has any, their weights."""
-        epoch, within = divmod(number, len(self))
+    def _batch(self, epoch: int, within: int) -> int:
+        if len(self) > MOST_SHUFFLED:
+            stride, shift = _stride(np.random.default_rng([*self._seed, epoch]), len(self), spread=True)
+            return (within * stride + shift) % len(self)
         if epoch != self._epoch:
             self._epoch, self._order = (
                 epoch,
                 np.random.default_rng([*self._seed, epoch]).permutation(len(self)),
             )
-        which, start, stop = self._spans[self._order[within]]
-        corpus = self._corpora[which]
+        return int(self._order[within])
+
+    def __getitem__(self, number: int) -> list[Sentences | Tensor]:
+        """The sentences of each language and then, if their corpus has any, their weights."""
+        epoch, within = divmod(number, len(self))
+        batch = self._batch(epoch, within)
+        run = int(np.searchsorted(self._ends, batch, side="right"))
+        corpus, stop, size, count = self._runs[run]
+        stop -= size * (batch - int(self._ends[run]) + count)
+        start = max(0, stop - size)
         rows = corpus.order[self._shuffled(corpus, np.arange(start, stop), epoch)].astype(np.int64)
         sides = [Sentences.of(corpus.read(name, rows), name, self._vocabulary) for name in self._languages]
         return [*sides, *([] if corpus.weights is None else [torch.from_numpy(corpus.weights[rows])])]
@@ -65,25 +73,33 @@ class BatchStream:
         lengths = np.searchsorted(ends, places, side="right")
         for length in np.unique(lengths):
             size = int(corpus.rows_by_length[length])
-            stride, shift = (
-                np.random.default_rng([*self._seed, epoch, length]).integers(size, size=2).tolist()
-            )
-            while math.gcd(stride, size) != 1:
-                stride += 1
+            stride, shift = _stride(np.random.default_rng([*self._seed, epoch, length]), size)
             first, here = ends[length] - size, lengths == length
             places[here] = first + ((places[here] - first) * stride + shift) % size
         return places
 
 
-def _spans(rows_by_length: np.ndarray, tokens: int, sentences: int | None) -> list[tuple[int, int]]:
-    """Cut the sorted rows into batches from the longest down, so that a batch's first row sets its size."""
-    ends = rows_by_length.cumsum().tolist()
-    spans = []
-    stop, length = ends[-1], len(ends) - 1
-    while stop > 0:
-        while length > 0 and ends[length - 1] >= stop:
-            length -= 1
-        rows = max(1, min(tokens // (length + 1), sentences or stop))
-        spans.append((max(0, stop - rows), stop))
-        stop -= rows
-    return spans
+def _stride(rng: np.random.Generator, size: int, spread: bool = False) -> tuple[int, int]:
+    """A step and a start that visit all `size` places. Near the golden ratio, neighbours lie far apart."""
+    stride, shift = rng.integers(size, size=2).tolist()
+    if spread:
+        stride = round(size * 0.618) + stride // 10_000
+    while math.gcd(stride, size) != 1:
+        stride += 1
+    return stride, shift
+
+
+def _runs(rows_by_length: np.ndarray, tokens: int, sentences: int | None) -> list[tuple[int, int, int]]:
+    """Cut the sorted rows into batches from the longest down, so that a batch's first row sets its size.
+
+    Each run of like batches is where it ends, the rows in a batch, and how many batches it has.
+    """
+    ends = [0, *rows_by_length.cumsum().tolist()]
+    runs, stop = [], ends[-1]
+    for length in reversed(range(len(rows_by_length))):
+        if stop > ends[length]:
+            size = max(1, min(tokens // (length + 1), sentences or stop))
+            count = -((ends[length] - stop) // size)
+            runs.append((stop, size, count))
+            stop -= size * count
+    return runs

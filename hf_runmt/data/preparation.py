@@ -1,30 +1,31 @@
 """Cleans and encodes the training text, once, into Arrow."""
 
 import collections
+import functools
 import hashlib
 import itertools
 import json
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import regex
 
+from hf_runmt.data.cleaning import Encoder, Reserved, Seen, clean, encoded_chunks
 from hf_runmt.data.corpora import FORMAT_VERSION, MANIFEST, Corpora
-from hf_runmt.data.reading import describe, training_rows
-from hf_runmt.data.settings import DataSettings, Files
-from hf_runmt.data.survey import MAX_LINE_CHARACTERS, CorpusSurvey, Survey, content_digests, survey
+from hf_runmt.data.settings import DataSettings
+from hf_runmt.data.sources import Files, content_digest, describe
+from hf_runmt.data.survey import CorpusSurvey, Survey, survey
 from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
 from hf_runmt.data.writing import CorpusWriter
+from hf_runmt.layout import commit
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.normalization import normalize
+from hf_runmt.model.line_encoder import LineEncoder
 
-CHUNK_ROWS = 20_000
+PARALLEL_ROWS = 100_000  # With fewer, starting workers costs more than it saves.
 HELD_OUT_ROWS = 200  # from each corpus, and at most one row in 20
-_NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 
 Aligned = dict[str, list[str]]
 Fit = Callable[[Aligned, Path], Any]  # a tokenizer, from samples of each language and a scratch folder
@@ -32,7 +33,12 @@ Fit = Callable[[Aligned, Path], Any]  # a tokenizer, from samples of each langua
 
 def fingerprint(data: DataSettings) -> dict[str, Any]:
     """Everything that the prepared data depends on."""
-    files = {key: content_digests(value) for key, value in vars(data).items() if isinstance(value, list)}
+    digest = functools.cache(content_digest)  # The languages of a table share it.
+    files = {
+        key: [[(language, digest(source)) for language, source in group.items()] for group in groups]
+        for key, groups in vars(data).items()
+        if isinstance(groups, list)
+    }
     return json.loads(json.dumps(vars(data) | files))
 
 
@@ -63,7 +69,7 @@ def prepare(
         manifest = _write(data, surveyed or survey(data), tokenizer, fit, draft)
         manifest = {"format_version": FORMAT_VERSION, "identity": identity, **manifest}
         (draft / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), "utf-8")
-        draft.replace(folder)
+        commit(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return Corpora(folder)
@@ -76,65 +82,41 @@ def _tokenizer_digest(tokenizer: Any) -> str:
 def _write(
     data: DataSettings, surveyed: Survey, tokenizer: Any, fit: Fit | None, folder: Path
 ) -> dict[str, Any]:
-    given = _Reserved([*surveyed.valid, *surveyed.test])
+    given = Reserved([*surveyed.valid, *surveyed.test])
     held_out = [
         aligned
         for corpus in surveyed.corpora
         if not any(set(corpus.files) <= set(given_set) for given_set in surveyed.valid)
         and (aligned := _hold_out(corpus, given))
     ]
-    reserved = _Reserved([*surveyed.valid, *surveyed.test, *held_out])
+    reserved = Reserved([*surveyed.valid, *surveyed.test, *held_out])
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         if tokenizer is None:
             samples = _samples(data, surveyed, reserved)
             tokenizer = fit(samples, Path(scratch)) if fit else _learn_vocabulary(data, surveyed, samples)
         tokenizer.save_pretrained(folder / "tokenizer")
     counts = {language: np.zeros(len(tokenizer), np.int64) for language in data.languages}
+    encode = getattr(tokenizer, "line_encoder", None) or functools.partial(encode_lines, tokenizer)
+    seen: dict[frozenset[str], Seen] = collections.defaultdict(Seen)  # across the files of the same languages
     corpora = [
-        _write_corpus(files, data, tokenizer, reserved, counts, folder / f"corpus-{number}")
-        for number, files in enumerate(data.training)
+        _write_corpus(
+            corpus,
+            data,
+            Encoder(list(corpus.files), reserved, encode),
+            seen[frozenset(corpus.files)],
+            counts,
+            folder / f"corpus-{number}",
+        )
+        for number, corpus in enumerate(surveyed.corpora)
     ]
     np.save(folder / "token_counts.npy", np.stack(list(counts.values())))
     return {"languages": data.languages, "corpora": corpora, "valid": surveyed.valid, "held_out": held_out}
 
 
-class _Reserved:
-    """Sentences that training must not see, matched without case, spaces or punctuation."""
-
-    def __init__(self, sets: Iterable[Aligned]) -> None:
-        self._keys: dict[str, set[str]] = collections.defaultdict(set)
-        for aligned in sets:
-            for language, lines in aligned.items():
-                self._keys[language].update(self._key(normalize(line, language)) for line in lines)
-
-    @staticmethod
-    def _key(line: str) -> str:
-        return _NOT_WORD.sub("", line.casefold()) or line
-
-    def touches(self, row: Mapping[str, str]) -> bool:
-        return any(self._key(line) in self._keys[name] for name, line in row.items() if self._keys[name])
-
-
-def _clean(
-    rows: Iterable[tuple[str, ...]], files: Files, reserved: _Reserved, dropped: collections.Counter[str]
-) -> Iterator[dict[str, str]]:
-    for raw in rows:
-        if max(map(len, raw)) > MAX_LINE_CHARACTERS:
-            dropped["too long"] += 1
-            continue
-        row = {language: normalize(line, language) for language, line in zip(files, raw, strict=True)}
-        if not all(row.values()):
-            dropped["blank"] += 1
-        elif reserved.touches(row):
-            dropped["reserved for validation or test"] += 1
-        else:
-            yield row
-
-
-def _hold_out(corpus: CorpusSurvey, reserved: _Reserved) -> Aligned:
-    clean = _clean(corpus.sample, corpus.files, reserved, collections.Counter())
-    rows = list(itertools.islice(clean, min(HELD_OUT_ROWS, len(corpus.sample) // 20)))
-    return {language: [row[language] for row in rows] for language in corpus.files} if rows else {}
+def _hold_out(corpus: CorpusSurvey, reserved: Reserved) -> Aligned:
+    cleaned = clean(corpus.sample, list(corpus.files), reserved, collections.Counter())
+    rows = list(itertools.islice(cleaned, min(HELD_OUT_ROWS, len(corpus.sample) // 20)))
+    return dict(zip(corpus.files, map(list, zip(*rows, strict=True)), strict=False))
 
 
 def _nothing_left(files: Files, dropped: Mapping[str, int]) -> UserError:
@@ -142,15 +124,15 @@ def _nothing_left(files: Files, dropped: Mapping[str, int]) -> UserError:
     return UserError(f"Nothing to learn from in {describe(files)}: every line was dropped ({reasons}).")
 
 
-def _samples(data: DataSettings, surveyed: Survey, reserved: _Reserved) -> Aligned:
+def _samples(data: DataSettings, surveyed: Survey, reserved: Reserved) -> Aligned:
     samples: Aligned = {language: [] for language in data.languages}
     for corpus in surveyed.corpora:
         dropped: collections.Counter[str] = collections.Counter()
-        rows = list(_clean(corpus.sample, corpus.files, reserved, dropped))
+        rows = list(clean(corpus.sample, list(corpus.files), reserved, dropped))
         if not rows:
             raise _nothing_left(corpus.files, dropped)
-        for language in corpus.files:
-            samples[language] += [row[language] for row in rows]
+        for side, language in enumerate(corpus.files):
+            samples[language] += [row[side] for row in rows]
     return samples
 
 
@@ -162,21 +144,26 @@ def _learn_vocabulary(data: DataSettings, surveyed: Survey, samples: Aligned) ->
 
 
 def _write_corpus(
-    files: Files,
+    corpus: CorpusSurvey,
     data: DataSettings,
-    tokenizer: Any,
-    reserved: _Reserved,
+    encoder: Encoder,
+    seen: Seen,
     counts: dict[str, np.ndarray],
     stem: Path,
 ) -> dict[str, Any]:
     dropped: collections.Counter[str] = collections.Counter()
-    rows = _clean(training_rows(files, data), files, reserved, dropped)
-    with CorpusWriter(stem, list(files), len(tokenizer), data.max_length) as writer:
-        while chunk := list(itertools.islice(rows, CHUNK_ROWS)):
-            ids = {name: encode_lines(tokenizer, [row[name] for row in chunk], name) for name in files}
-            for language, column in writer.add(ids).items():
-                counts[language] += np.bincount(column.flatten().to_numpy(), minlength=len(tokenizer))
+    size = len(counts[encoder.languages[0]])
+    # Other families' tokenizers would load torch in every worker, and the fast ones use every core anyway.
+    in_parallel = corpus.lines >= PARALLEL_ROWS and isinstance(encoder.encode, LineEncoder)
+    with CorpusWriter(stem, encoder.languages, size, data.max_length) as writer:
+        for chunk in encoded_chunks(data.rows(corpus.files), encoder, in_parallel):
+            new = seen.add(chunk.hashes) if data.deduplicate else np.ones(len(chunk.hashes), bool)
+            dropped += chunk.dropped + collections.Counter(duplicate=int((~new).sum()))
+            for language, column in writer.add(
+                {name: ids.filter(new) for name, ids in chunk.ids.items()}
+            ).items():
+                counts[language] += np.bincount(column.flatten().to_numpy(), minlength=size)
     dropped.update(writer.entry["dropped"])
     if not writer.entry["rows_by_length"]:
-        raise _nothing_left(files, dropped)
-    return {**writer.entry, "dropped": dict(dropped)}
+        raise _nothing_left(corpus.files, dropped)
+    return {**writer.entry, "dropped": dict(sorted(dropped.items()))}

@@ -1,21 +1,22 @@
 """Which files to learn from, and how to encode them."""
 
 import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from typing import Any
 
+from hf_runmt.data.sources import Files, read_rows, sides
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import canonical_language, find_language
+from hf_runmt.model.languages import find_language
 
-Files = dict[str, Path]  # line-aligned files, by language
 MAX_LANGUAGES = 256
 
 
-def canonical_files(files: Files) -> Files:
-    named = {canonical_language(language): Path(path) for language, path in files.items()}
-    if len(named) < len(files):
+def canonical_files(files: Mapping[str, Any]) -> Files:
+    named = [side for codes, given in files.items() for side in sides(codes, given)]
+    if len(dict(named)) < len(named):
         raise UserError(f"{', '.join(files)}: one language is named twice. Aligned files need one each.")
-    return named
+    return dict(named)
 
 
 @dataclass
@@ -23,7 +24,8 @@ class DataSettings:
     """The `data` section of a recipe.
 
     Attributes:
-        parallel: Groups of aligned files, each in two or more languages.
+        parallel: Groups of aligned files, each in two or more languages, as `{language: file}`. One table of
+            several is `{"en,fr": table}`. A table is a file, `hf:NAME:CONFIG:SPLIT` or a `datasets.Dataset`.
         mono: Plain text, as `{language: file}`. The sides of the parallel text are used as such too.
         valid: Aligned files for choosing the checkpoint. Without any, a little training text is held out.
         test: Aligned files that are scored once, at the end.
@@ -31,20 +33,22 @@ class DataSettings:
         vocab_size: The most tokens in the joint vocabulary. By default it follows the amount of text.
         upsampling: A language's share in learning the vocabulary follows its size to this power.
         max_length: Training drops sentences with more tokens.
+        deduplicate: Keep only the first of equal rows.
         max_pairs: Read only this many lines of each parallel corpus.
         whole_words: The vocabulary holds the commonest words and `<unk>`, in place of BPE pieces.
         moses: Normalise punctuation and find words as Moses does.
         without_diacritics: Languages whose letters lose their accents.
     """
 
-    parallel: list[Files] = field(default_factory=list)
-    mono: list[Files] = field(default_factory=list)
-    valid: list[Files] = field(default_factory=list)
-    test: list[Files] = field(default_factory=list)
+    parallel: list[dict[str, Any]] = field(default_factory=list)
+    mono: list[dict[str, Any]] = field(default_factory=list)
+    valid: list[dict[str, Any]] = field(default_factory=list)
+    test: list[dict[str, Any]] = field(default_factory=list)
     encoding: str = "utf-8"
     vocab_size: int | None = None
     upsampling: float = 0.5
     max_length: int = 127
+    deduplicate: bool = True
     max_pairs: int | None = None
     whole_words: bool = False
     moses: bool = False
@@ -52,7 +56,9 @@ class DataSettings:
 
     def __post_init__(self) -> None:
         self.parallel = [canonical_files(files) for files in self.parallel]
-        self.mono = [canonical_files({name: path}) for files in self.mono for name, path in files.items()]
+        if any("," in codes for files in self.mono for codes in files):
+            raise UserError("--mono takes one language for each file. Give a table of pairs with --parallel.")
+        self.mono = [dict([side]) for files in self.mono for entry in files.items() for side in sides(*entry)]
         self.valid = [canonical_files(files) for files in self.valid]
         self.test = [canonical_files(files) for files in self.test]
         for kind in ("parallel", "valid", "test"):
@@ -78,6 +84,11 @@ class DataSettings:
             raise UserError(f"max_pairs must be at least 1, not {self.max_pairs}.")
         if not 0 <= self.upsampling <= 1 or self.max_length < 1:
             raise UserError("upsampling must be from 0 to 1, and max_length at least 1.")
+
+    def rows(self, files: Files) -> Iterator[tuple[str, ...]]:
+        """Those of one training corpus."""
+        rows = read_rows(list(files.items()), self.encoding, cut_long=True)
+        return itertools.islice(rows, self.max_pairs if len(files) > 1 else None)
 
     @property
     def training(self) -> list[Files]:

@@ -1,16 +1,18 @@
 """A first pass over the training files: it finds bad ones early, and measures and samples the rest."""
 
 import collections
-import hashlib
 import random
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from hf_runmt.data.reading import describe, read_aligned, training_rows
-from hf_runmt.data.settings import DataSettings, Files
+from hf_runmt.data.cleaning import MAX_LINE_CHARACTERS
+from hf_runmt.data.inspection import LINES, check_script, report_processing
+from hf_runmt.data.settings import DataSettings
+from hf_runmt.data.sources import Files, describe, read_aligned
 from hf_runmt.model.errors import UserError
 
 SAMPLE_ROWS = 200_000
-MAX_LINE_CHARACTERS = 10_000  # Training drops longer lines without encoding them.
+SAMPLE_CHARACTERS = 30_000_000  # Long lines make for fewer rows.
 BYTES_PER_WORD = 5.5  # Bytes measure text across scripts better than spaces or characters do.
 
 
@@ -40,47 +42,39 @@ class Survey:
 def survey(data: DataSettings) -> Survey:
     valid = [read_aligned(files, data.encoding) for files in data.valid]
     test = [read_aligned(files, data.encoding) for files in data.test]
+    for files, texts in zip(data.valid + data.test, valid + test, strict=True):
+        _inspect(files, texts.values())
     return Survey([_survey_corpus(files, data) for files in data.training], valid, test)
+
+
+def _inspect(files: Files, columns: Iterable[Sequence[str]]) -> None:
+    for (language, source), lines in zip(files.items(), columns, strict=True):
+        check_script(lines, language, source)
+        report_processing(lines, source)
 
 
 def _survey_corpus(files: Files, data: DataSettings) -> CorpusSurvey:
     rng = random.Random(0)
     sample: list[tuple[str, ...]] = []
-    lines = usable = 0
-    for row in training_rows(files, data):
+    lines = usable = size = 0
+    for row in data.rows(files):
         lines += 1
         if not all(len(line) <= MAX_LINE_CHARACTERS and line.replace("\ufeff", "").strip() for line in row):
             continue
         usable += 1
-        if len(sample) < SAMPLE_ROWS:
+        if len(sample) < SAMPLE_ROWS and size < SAMPLE_CHARACTERS:
             sample.append(row)
-        elif (slot := int(rng.random() * usable)) < SAMPLE_ROWS:
+            size += sum(map(len, row))
+        elif (slot := int(rng.random() * usable)) < len(sample):
             sample[slot] = row
     if not sample:
         reason = f"every line is blank or over {MAX_LINE_CHARACTERS:,} characters" if lines else "it is empty"
         raise UserError(f"Nothing to learn from in {describe(files)}: {reason}. Give one sentence a line.")
     rng.shuffle(sample)
+    _inspect(files, zip(*sample[:LINES], strict=True))
     scale = usable / len(sample) / BYTES_PER_WORD
     words = {
         language: max(1, round(scale * sum(len(row[side].strip("\ufeff ").encode()) for row in sample)))
         for side, language in enumerate(files)
     }
     return CorpusSurvey(files, lines, words, sample)
-
-
-def content_digests(groups: list[Files]) -> list[dict[str, str]]:
-    """Identifies files by what they hold, so that a run notices edits and survives a move."""
-    digests: list[dict[str, str]] = []
-    for files in groups:
-        digests.append({})
-        for language, path in files.items():
-            try:
-                if path.is_fifo():
-                    raise UserError(
-                        f"{path} is a pipe, and training reads its text twice. Save it to a file."
-                    )
-                with path.open("rb") as file:
-                    digests[-1][language] = hashlib.file_digest(file, "sha256").hexdigest()
-            except OSError as error:
-                raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    return digests

@@ -25,11 +25,12 @@ class CorpusWriter:
         self._weights: list[np.ndarray] = []
         self.entry: dict[str, Any] = {"name": stem.name, "languages": list(languages), "dropped": {}}
 
-    def add(
-        self, ids: Mapping[str, list[list[int]]], weights: Sequence[float] | None = None
-    ) -> dict[str, Any]:
+    def add(self, ids: Mapping[str, Any], weights: Sequence[float] | None = None) -> dict[str, Any]:
         """Returns the columns that were written, which leave out the rows that are too long."""
-        columns = {language: pa.array(rows, self._type) for language, rows in ids.items()}
+        columns = {
+            language: rows.cast(self._type) if isinstance(rows, pa.Array) else pa.array(rows, self._type)
+            for language, rows in ids.items()
+        }
         longest = np.max([column.value_lengths().to_numpy() for column in columns.values()], axis=0)
         fits = longest <= self._max_length
         if not fits.all():

@@ -30,6 +30,7 @@ class Engine:
 
     def __init__(self, backbone: Backbone, use_vocabulary_mask: bool | None = None) -> None:
         self.backbone, self.use_vocabulary_mask = backbone, use_vocabulary_mask
+        self._most_rows = GPU_BUDGET[0]  # It falls if memory runs out.
 
     def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
         pools = collections.defaultdict(list)
@@ -82,28 +83,51 @@ class Engine:
         steps, most_sources = max(limits.tolist(), default=0) + 1, max(sizes.tolist(), default=1)
         results = Paths.empty(len(sizes), beams, steps, most_sources, torch.device("cpu"))
         firsts = sizes.cumsum(0) - sizes
-        for chunk in _chunks(sizes * beams, limits, CPU_BUDGET if device.type == "cpu" else GPU_BUDGET):
+        most_rows, most_cells = CPU_BUDGET if device.type == "cpu" else GPU_BUDGET
+        pending = list(_chunks(sizes * beams, limits, (min(most_rows, self._most_rows), most_cells)))
+        while pending:
+            chunk = pending.pop(0)
             size = sizes[chunk]
             rows = (firsts[chunk] - size.cumsum(0) + size).repeat_interleave(size) + torch.arange(
                 int(size.sum())
             )
-            groups = Groups(
-                self.backbone,
-                sources.take(rows, device),
-                size.to(device),
-                limits[chunk].to(device),
-                beams,
-                search.agreement,
-                self.use_vocabulary_mask,
+            try:
+                paths = self._search(
+                    sources.take(rows, device), size, limits[chunk], temperatures[chunk], search
+                )
+            except RuntimeError as error:
+                if not _out_of_memory(error) or len(chunk) == 1:
+                    raise
+                pending[:0] = chunk.tensor_split(2)
+                self._most_rows = min(self._most_rows, len(rows) * beams // 2)
+                continue
+            paths.columns = F.pad(paths.columns, (0, steps - paths.columns.shape[-1]))
+            paths.source_scores = F.pad(
+                paths.source_scores, (0, most_sources - paths.source_scores.shape[-1])
             )
-            if beams > 1:
-                paths = beam_search(groups, search.length_penalty)
-            else:
-                paths = single_search(groups, temperatures[chunk].to(device))
-            paths.columns = F.pad(groups.columns[paths.columns], (0, steps - groups.steps))
-            paths.source_scores = F.pad(paths.source_scores, (0, most_sources - groups.most_sources))
             results[chunk] = paths
         return results
+
+    def _search(
+        self, sources: Sources, sizes: Tensor, limits: Tensor, temperatures: Tensor, search: Search
+    ) -> Paths:
+        device, beams = sources.ids.device, search.num_beams
+        groups = Groups(
+            self.backbone,
+            sources,
+            sizes.to(device),
+            limits.to(device),
+            beams,
+            search.agreement,
+            self.use_vocabulary_mask,
+        )
+        paths = (
+            beam_search(groups, search.length_penalty)
+            if beams > 1
+            else single_search(groups, temperatures.to(device))
+        )
+        paths.columns = groups.columns[paths.columns]
+        return paths
 
     def _reply(self, request: Request, paths: Paths, limits: Tensor) -> Hypotheses:
         n_best = request.search.n_best
@@ -117,6 +141,10 @@ class Engine:
         usable = (lengths > 0) & (lengths < limits[rows]) & scores.isfinite() & ~looping
         by_source = by_source[:, : len(request.sources)]
         return Hypotheses(text.ids, lengths, request.into, text.vocabulary, rows, scores, by_source, usable)
+
+
+def _out_of_memory(error: RuntimeError) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
 def loops(sentences: Sentences) -> Tensor:

@@ -40,19 +40,20 @@ def assess(
     tests: Mapping[str, Aligned],
     validation: Sequence[Aligned],
     settings: EvaluationSettings,
-    folder: Path,
+    folder: Path | None,
     lexicon: Translator | None = None,
 ) -> None:
     """Write the account into `folder`. The scores come last, and so mark it as whole.
 
     Args:
         tests: By name. With none, the translations are a few of the `validation` text.
+        folder: `None` in a process that only helps to translate.
         lexicon: Translates word by word, for a baseline beside each score.
     """
     directions, via = translator.directions, settings.via
     if via:
         directions = [(a, c) for a, b in directions for d, c in directions if b == d == via]
-    write_json(folder / DIAGNOSTICS, diagnose(translator, validation, DIAGNOSED_LINES, num_beams=None))
+    diagnostics = diagnose(translator, validation, DIAGNOSED_LINES, num_beams=None)
     shown = tests or {
         f"validation {number}": {language: lines[:SAMPLE_LINES] for language, lines in texts.items()}
         for number, texts in enumerate(validation, 1)
@@ -62,6 +63,9 @@ def assess(
         for name, texts in shown.items()
         for output in translate_directions(translator, texts, directions, via, referenced=bool(tests))
     ]
+    if folder is None:
+        return
+    write_json(folder / DIAGNOSTICS, diagnostics)
     write_json(folder / TRANSLATIONS, {"sets": shown, "outputs": outputs})
     rows = []
     for output in outputs if tests else ():

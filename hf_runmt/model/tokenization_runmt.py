@@ -8,7 +8,8 @@ from transformers import BatchEncoding, TokenizersBackend
 
 from .errors import UserError
 from .languages import find_language
-from .normalization import mark, normalize, unmark
+from .line_encoder import LineEncoder
+from .normalization import normalize, unmark
 
 SPECIAL_TOKENS = {"pad_token": "<pad>", "bos_token": "<s>", "eos_token": "</s>", "mask_token": "<mask>"}
 
@@ -63,19 +64,14 @@ class RunmtTokenizer(TokenizersBackend):
 
     def encode_lines(self, lines: Iterable[str], language: str) -> list[list[int]]:
         """Ids without `</s>` for lines that are already normalised: the quick path for bulk text."""
-        backend = self.backend_tokenizer
-        backend.no_padding()
-        backend.no_truncation()
-        backend.encode_special_tokens = True
-        marked = [self._mark(line, language) for line in lines]
-        return [encoding.ids for encoding in backend.encode_batch_fast(marked, add_special_tokens=False)]
+        return self.line_encoder(lines, language)
+
+    @property
+    def line_encoder(self) -> LineEncoder:
+        return LineEncoder(self.backend_tokenizer, self._capitalized, self.moses, self.without_diacritics)
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return self._decode(self.convert_tokens_to_ids(tokens))
-
-    def _mark(self, line: str, language: str) -> str:
-        capitalized = self._capitalized.get(language, ())
-        return mark(line, language, capitalized, self.moses, language in self.without_diacritics)
 
     def _switch_to_input_mode(self) -> None:
         self._encoding_target = False
@@ -100,7 +96,8 @@ class RunmtTokenizer(TokenizersBackend):
         lines = [text] if isinstance(text, str) else list(text)
         if text_pair or kwargs.get("is_split_into_words") or not all(isinstance(x, str) for x in lines):
             raise UserError("Give the tokenizer a sentence or a list of them, and targets as text_target=.")
-        marked = [self._mark(normalize(line, found[side]), found[side]) for line in lines]
+        mark = self.line_encoder.mark
+        marked = [mark(normalize(line, found[side]), found[side]) for line in lines]
         encoded = super()._encode_plus(text=marked[0] if isinstance(text, str) else marked, **kwargs)
         batched = not isinstance(text, str) or kwargs.get("return_tensors") is not None
         for key, language in found.items():

@@ -1,11 +1,26 @@
 """The trainer's settings."""
 
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
 from transformers import Seq2SeqTrainingArguments
 
 from hf_runmt.model.errors import UserError
+
+_UNSUPPORTED = {
+    "fsdp": "FSDP",
+    "deepspeed": "DeepSpeed",
+    "megatron_lm": "Megatron-LM",
+    "parallelism_config": "Tensor, context or sharded parallelism",
+}
+
+
+def refuse_unsupported_launch(args: object = None) -> None:
+    """`accelerate launch` asks for these by the environment. They split a model that decoding needs whole."""
+    for key, name in _UNSUPPORTED.items():
+        if getattr(args, key, None) or os.environ.get(f"ACCELERATE_USE_{key.upper()}", "").lower() == "true":
+            raise UserError(f"{name} is not supported. Launch several processes with DDP.")
 
 
 @dataclass
@@ -38,9 +53,7 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
             )
         if self.gradient_accumulation_steps < 1 or min(self.seed, self.data_seed or 0) < 0:
             raise UserError("gradient_accumulation_steps must be at least 1, and seeds at least 0.")
-        for name in ("fsdp", "deepspeed"):
-            if getattr(self, name):
-                raise UserError(f"{name} is not supported. Launch several processes with DDP.")
+        refuse_unsupported_launch(self)
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "score"
         super().__post_init__()

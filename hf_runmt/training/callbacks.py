@@ -1,13 +1,19 @@
 """What the trainer does between steps."""
 
+import logging
 import sys
 import time
 from typing import Any
 
+import torch
+from accelerate.utils import gather_object
 from tqdm.auto import tqdm
 from transformers import TrainerCallback
 
+from hf_runmt.model.errors import UserError
 from hf_runmt.training.rounds import Timetable
+
+logger = logging.getLogger(__name__)
 
 
 class WholeRounds(TrainerCallback):
@@ -24,6 +30,34 @@ class WholeRounds(TrainerCallback):
         control.should_save, control.should_evaluate = self._save and ends, self._evaluate and ends
         if ends:
             self._save = self._evaluate = False
+
+
+class FiniteGradients(TrainerCallback):
+    """Skips an update whose gradient is not finite, and stops if that goes on.
+
+    Processes have averaged their gradients by now, so they all decide alike.
+    """
+
+    PATIENCE, FP16_PATIENCE = 5, 25  # fp16 finds its loss scale by overflowing.
+
+    def __init__(self) -> None:
+        self.culprit, self._skipped = "", 0
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        if torch.nn.utils.get_total_norm(gradients).isfinite():
+            self.culprit, self._skipped = "", 0
+            return
+        self._skipped += 1
+        culprit = next(filter(None, gather_object([self.culprit])), "The gradient is not finite")
+        if self._skipped >= min(self.FP16_PATIENCE if args.fp16 else self.PATIENCE, state.max_steps):
+            raise UserError(
+                f"{culprit} at step {state.global_step + 1}, after {self._skipped - 1} such steps in a row. "
+                "Start a new run with a lower --learning_rate, or with bf16 in place of fp16."
+            )
+        if not args.fp16:  # whose scaler skips the update itself
+            logger.warning("%s at step %d, so that update is skipped.", culprit, state.global_step + 1)
+            model.zero_grad()
 
 
 class Progress(TrainerCallback):

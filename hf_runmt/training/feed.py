@@ -57,7 +57,7 @@ class Feed:
 
     def starting_at(self, step: int) -> Iterator[MicroBatch]:
         """Lazy, so that each round's decode uses the weights left by the round before."""
-        while True:
+        while step < self._args.max_steps:
             number, done = self.timetable.locate(step)
             updates = self.timetable.updates(number)
             batches = self._round(number, [index for update in updates for index in update])

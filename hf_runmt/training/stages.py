@@ -1,9 +1,7 @@
 """Trains a model stage by stage, and picks up where it stopped."""
 
 import functools
-import json
 import logging
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +14,13 @@ from transformers import set_seed
 from hf_runmt.backbones.loading import load_model
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.layout import LEXICON
+from hf_runmt.layout import LEXICON, commit
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective
 from hf_runmt.pretrained.lora import merged
 from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.checkpoints import checkpoints, discard
 from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
 logger = logging.getLogger(__name__)
@@ -117,7 +116,7 @@ def train_stages(
 
     def build(number: int, previous: Path | None) -> RunmtTrainer:
         stage, args = stages[number], arguments[number]
-        lexicon = _lexicon(stages, corpora, folder / LEXICON) if stage.answers == "lexicon" else None
+        lexicon = lexicon_for(stages, corpora, folder / LEXICON) if stage.answers == "lexicon" else None
         set_seed(args.seed)
         # A stage starts from files even when the stage before has just run, so resuming changes nothing.
         model = load_model(previous)[0] if previous else start.first_model(corpora, lexicon)
@@ -145,14 +144,16 @@ def train_once(args: RunmtTrainingArguments, build: Callable[[], RoundTrainer]) 
     state, result = PartialState(), Path(args.output_dir) / "model"
     if not result.exists():
         trainer = build()
-        trainer.train(resume_from_checkpoint=_last_whole_checkpoint(result.parent))
+        trainer.train(resume_from_checkpoint=next(map(str, reversed(checkpoints(result.parent))), None))
         if state.is_main_process:
             _finish(trainer, result)
-        state.wait_for_everyone()
+    state.wait_for_everyone()
+    for checkpoint in checkpoints(result.parent) if state.is_main_process else ():
+        discard(checkpoint)
     return result
 
 
-def _lexicon(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
+def lexicon_for(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
     state = PartialState()
     if state.is_main_process and not path.exists():
         asking = [o for stage in stages if stage.answers == "lexicon" for o in stage.objectives]
@@ -163,30 +164,10 @@ def _lexicon(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
     return Lexicon.load(path)
 
 
-def _last_whole_checkpoint(folder: Path) -> str | None:
-    """Transformers writes a checkpoint in place, with its state file last, so a killed save lacks it."""
-    state, whole = PartialState(), []
-    for checkpoint in folder.glob("checkpoint-*"):
-        try:
-            whole.append(
-                (
-                    json.loads((checkpoint / "trainer_state.json").read_text("utf-8"))["global_step"],
-                    checkpoint,
-                )
-            )
-        except (OSError, ValueError):
-            if state.is_main_process:
-                shutil.rmtree(checkpoint)
-    state.wait_for_everyone()
-    return str(max(whole)[1]) if whole else None
-
-
 def _finish(trainer: RoundTrainer, result: Path) -> None:
-    """Keep the stage's model and log. Its checkpoints have served their purpose."""
+    """Keep the stage's model and log."""
     draft = result.with_suffix(".incomplete")
     merged(trainer.model).save_pretrained(draft)
     trainer.processing_class.save_pretrained(draft)
     trainer.save_state()
-    draft.replace(result)
-    for checkpoint in result.parent.glob("checkpoint-*"):
-        shutil.rmtree(checkpoint)
+    commit(draft, result)

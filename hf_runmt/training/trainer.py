@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
-from accelerate.utils import broadcast_object_list
+from accelerate.utils import broadcast_object_list, gather_object
 from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainingArguments
 
-from hf_runmt.backbones import Backbone, backbone_for
+from hf_runmt.backbones import Backbone, NativeBackbone, backbone_for
 from hf_runmt.batches import Pairs
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
@@ -24,10 +24,12 @@ from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective, Supervised
 from hf_runmt.publishing.cards import Training
-from hf_runmt.training.arguments import RunmtTrainingArguments
-from hf_runmt.training.callbacks import Progress, WholeRounds
+from hf_runmt.training.arguments import RunmtTrainingArguments, refuse_unsupported_launch
+from hf_runmt.training.callbacks import FiniteGradients, Progress, WholeRounds
+from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
 from hf_runmt.training.pushing import PublishingTrainer
+from hf_runmt.training.sharing import SharedTranslator
 from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -35,7 +37,7 @@ logger = logging.getLogger(__name__)
 DIAGNOSED_LINES = 100
 
 
-class RoundTrainer(PublishingTrainer):
+class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
     """What both trainers share: rounds of objectives take the place of batches from one dataset.
 
     The optimiser, schedule, precision, logging, checkpoints and processes are those of the parent.
@@ -60,10 +62,17 @@ class RoundTrainer(PublishingTrainer):
                 "This trainer scores its own translations. compute_metrics is for a stock Seq2SeqTrainer."
             )
         backbone.model.config.directions = getattr(backbone.model.config, "directions", [])
+        refuse_unsupported_launch(args)
+        if (
+            args.ddp_find_unused_parameters is None
+        ):  # Masked text skips the decoder, and other families drop layers.
+            whole = isinstance(backbone, NativeBackbone) and all(o.makes != "masked" for o, _ in readers)
+            args.ddp_find_unused_parameters = not whole
         args.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
         super().__init__(backbone.model, args, **{"processing_class": backbone.tokenizer, **options})
         if args.n_gpu > 1:  # The parent would use DataParallel, which cannot split a round.
             args._n_gpu = 1
+            logger.warning("Using one GPU. To use them all, start with accelerate launch or torchrun.")
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
         self._feed = Feed(readers, backbone.vocabulary, respond or Engine(backbone), args, self.accelerator)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
@@ -72,6 +81,9 @@ class RoundTrainer(PublishingTrainer):
         self._failing: dict[tuple[str, str], int] = {}
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
+        self.stopper, self._guard = Stopper(self.accelerator), FiniteGradients()
+        self.add_callback(self._guard)
+        self.add_callback(self.stopper)  # before the next, which holds back its save
         self.add_callback(WholeRounds(self._feed.timetable))
         self.add_callback(Progress(title))
 
@@ -93,12 +105,10 @@ class RoundTrainer(PublishingTrainer):
         micro = inputs["batch"]
         total, sums = self.backbone.loss(model, micro.terms)
         for objective, term, value in zip(micro.objectives, micro.terms, sums.tolist(), strict=True):
-            if not math.isfinite(value):
-                raise UserError(
-                    f"The loss of {objective.label} is {value} at step {self.state.global_step + 1}. "
-                    "Start a new run with a lower --learning_rate, or with bf16 in place of fp16."
-                )
-            self._sums[f"loss/{objective.label}"] += torch.tensor([value, term.batch.token_count])
+            if math.isfinite(value):
+                self._sums[f"loss/{objective.label}"] += torch.tensor([value, term.batch.token_count])
+            else:
+                self._guard.culprit = f"The loss of {objective.label} is {value}"
             if isinstance(term.batch, Pairs):
                 self._note_pairs(objective, term.batch)
             else:
@@ -119,11 +129,10 @@ class RoundTrainer(PublishingTrainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         """Adds each objective's mean loss per token, and the share of its translations that were unusable."""
         if "loss" in logs:
-            sums = torch.stack(list(self._sums.values())).float()
-            sums = self.accelerator.reduce(sums.to(self.args.device), "sum").tolist()
-            logs |= {
-                key: total / count for key, (total, count) in zip(self._sums, sums, strict=True) if count
-            }
+            sums: dict[str, Any] = collections.defaultdict(int)
+            for key, value in gather_object(list(self._sums.items())):
+                sums[key] = sums[key] + value
+            logs |= {key: float(total / count) for key, (total, count) in sums.items() if count}
             self._sums.clear()
         super().log(logs, *args, **kwargs)
 
@@ -136,7 +145,7 @@ class RoundTrainer(PublishingTrainer):
     ) -> dict[str, float]:
         """Score every trained direction, and look for signs of failure. See `validate` and `diagnose`."""
         sets = self.eval_dataset if eval_dataset is None else eval_dataset
-        translator = Translator(self.model, self.backbone.tokenizer)
+        translator = SharedTranslator(Translator(self.model, self.backbone.tokenizer))
         beams = num_beams or self.args.generation_num_beams or 1
         translates = any(objective.translates for objective in self.objectives)
         with self.accelerator.autocast():

@@ -6,7 +6,7 @@ import pytest
 import toy
 
 from hf_runmt import DataSettings, UserError, prepare
-from hf_runmt.data import preparation, survey
+from hf_runmt.data import batching, cleaning, preparation, survey
 from hf_runmt.data.batching import BatchStream
 
 
@@ -28,7 +28,7 @@ def pairs(tmp_path):
 
 
 def test_dropped_pairs_are_counted_and_the_rest_stay_aligned(pairs, tmp_path, monkeypatch):
-    monkeypatch.setattr(preparation, "CHUNK_ROWS", 2)
+    monkeypatch.setattr(cleaning, "CHUNK_ROWS", 2)
     test = {"en": toy.write(tmp_path / "ta", ["The test."]), "fr": toy.write(tmp_path / "tb", ["Le test."])}
     english = ["One.", " ", "the  TEST!", "Four.", "x " * 40, "y" * 20_000, "Seven.", "Eight."]
     french = ["Un.", "Deux.", "Trois.", "Le test", "Cinq.", "Six.", "Sept.", "Huit."]
@@ -93,7 +93,11 @@ def test_prepared_data_is_reused_only_for_the_same_text_and_settings(pairs, tmp_
 
 @pytest.mark.parametrize(("tokens", "sentences"), [(1, None), (57, None), (400, 9), (10**6, None)])
 @pytest.mark.parametrize("languages", [["aa", "bb"], ["cc"]])
-def test_an_epoch_has_every_row_once_within_the_budget(corpora, tokens, sentences, languages):
+@pytest.mark.parametrize("most_shuffled", [2, 2**16])
+def test_an_epoch_has_every_row_once_within_the_budget(
+    corpora, tokens, sentences, languages, most_shuffled, monkeypatch
+):
+    monkeypatch.setattr(batching, "MOST_SHUFFLED", most_shuffled)
     stream = stream_of(corpora, languages, tokens, sentences)
     dataset = corpora.covering(languages)[0].dataset
     expected = collections.Counter(zip(*(map(tuple, dataset[name]) for name in languages), strict=True))

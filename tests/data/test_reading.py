@@ -5,7 +5,8 @@ import lzma
 import pytest
 
 from hf_runmt import UserError
-from hf_runmt.data.reading import read_aligned, read_lines, zip_lines
+from hf_runmt.data.reading import read_lines, zip_lines
+from hf_runmt.data.sources import read_aligned
 from hf_runmt.model.normalization import normalize
 
 LINES = ["Așa, café.", "", "Two words"]

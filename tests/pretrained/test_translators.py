@@ -75,7 +75,7 @@ def files(tmp_path_factory):
         ]
 
     return {
-        "pairs": named("--parallel", ["en", "fr"], 220, 1),
+        "pairs": named("--parallel", ["en", "fr"], 280, 1),
         "new": named("--mono", ["iu"], 100, 2),
         "plain": named("--mono", ["en"], 30, 3) + named("--mono", ["fr"], 30, 4),
     }

@@ -114,7 +114,7 @@ def hub(tmp_path, monkeypatch):
 
 
 def trained(folder, *options):
-    data = toy.write_data(folder, 220)
+    data = toy.write_data(folder, 280)
     words = ["--parallel", f"en={data.parallel[0]['aa']}", f"fr={data.parallel[0]['bb']}"]
     words += [
         "--test",

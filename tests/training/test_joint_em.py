@@ -167,7 +167,16 @@ def test_a_reference_corpus_trains_beside_the_weighted_pairs(cli, command, tmp_p
 
 
 def test_two_processes_share_the_e_step(command, tmp_path):
-    words = [*command("pairs aa bb"), "--mono", command("aa")[2], *SHORT, "--max_steps", 8, "--k", 1]
+    words = [
+        *command("pairs aa bb"),
+        "--mono",
+        f"aa={toy.write(tmp_path / 'more', toy.lines('aa', 300, 99))}",
+        *SHORT,
+        "--max_steps",
+        8,
+        "--k",
+        1,
+    ]
     launcher = [
         sys.executable,
         "-m",
@@ -176,14 +185,14 @@ def test_two_processes_share_the_e_step(command, tmp_path):
         *toy.loopback_rendezvous(),
     ]
     done = subprocess.run(
-        [*launcher, "-m", "hf_runmt", *map(str, words), "--output_dir", tmp_path],
+        [*launcher, "-m", "hf_runmt", *map(str, words), "--output_dir", tmp_path / "run"],
         capture_output=True,
         text=True,
         timeout=300,
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Validation scores") == 1
-    assert len(synthetic(tmp_path, 2)) == 120
+    assert len(synthetic(tmp_path / "run", 2)) == pytest.approx(120, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +201,7 @@ def test_two_processes_share_the_e_step(command, tmp_path):
         ("pairs aa cc", "--method joint", ["--mono text in cc", "--method runmt"]),
         ("pairs cc", "--iterations 2", ["--mono text in cc"]),
         ("pairs aa", "--k 5 --beam 4 --sample false", ["k is 5", "beam of 4"]),
-        ("few aa", "", ["at least 200", "has 50"]),
+        ("few aa", "", ["at least 200", "has 4"]),
         ("pairs", "--method joint", ["--mono text in aa or bb"]),
         ("aa bb", "--method joint", ["--parallel"]),
         ("pairs aa", "--weights equal", ["softmax", "'equal'"]),

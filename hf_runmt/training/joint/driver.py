@@ -27,6 +27,7 @@ from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.joint.e_step import e_step
 from hf_runmt.training.joint.settings import Direction, JointSettings
 from hf_runmt.training.joint.trainer import ENCODED, JointTrainer
+from hf_runmt.training.sharing import SharedTranslator
 from hf_runmt.training.stages import Stage, stage_arguments, train_once, train_stages
 from hf_runmt.translator import Translator
 
@@ -58,7 +59,7 @@ class JointEM:
 
     def train(self) -> dict[str, Path]:
         """The folder of each model's best iteration, by the model's name."""
-        records: list[Record] = read_json(self.folder / ITERATIONS, [])
+        records: list[Record] = broadcast_object_list([read_json(self.folder / ITERATIONS, [])])[0]
         if not records:
             self._record(records, {name: self._start(name) for name in self.serves}, {})
         while len(records) <= self.settings.iterations:
@@ -173,8 +174,8 @@ class JointEM:
     ) -> None:
         """Score an iteration and write it down, which is what marks it as finished."""
         record: Record = {}
+        scored = {name: self._validate(folder, self.corpora[name]) for name, folder in models.items()}
         if PartialState().is_main_process:
-            scored = {name: self._validate(folder, self.corpora[name]) for name, folder in models.items()}
             record = {
                 "iteration": len(records),
                 "models": {
@@ -208,7 +209,7 @@ class JointEM:
 
     def _validate(self, model: Path, corpora: Corpora) -> list[dict[str, Any]]:
         """A row for each trained direction that has references."""
-        translator = Translator.from_pretrained(model, PartialState().device)
+        translator = SharedTranslator(Translator.from_pretrained(model, PartialState().device))
         left, rows = set(translator.directions), []
         for texts in corpora.validation:
             for output in translate_directions(translator, texts, left):
