@@ -17,7 +17,7 @@ quickstart: install
 	$(BIN)/hf-runmt quickstart
 
 test: install
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

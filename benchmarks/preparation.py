@@ -1,6 +1,6 @@
 """Times `hf-runmt prepare` on distinct 20-word lines, and how soon and in what memory training then runs.
 
-Lines are random draws from the words of FILE. Memory is the peak of the proportional set size, summed over the
+Lines are random draws from the words of FILE. Memory is the peak proportional set size, summed over the
 process and its workers, on Linux.
 """
 

@@ -1,6 +1,7 @@
 import os
 
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
+os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"  # Tiny models only lose by more.
 
 import functools
 
@@ -14,7 +15,11 @@ from hf_runmt import prepare
 from hf_runmt.backbones import backbone_for
 from hf_runmt.cli import main
 
-torch.set_num_threads(1)  # Tiny models only lose by more.
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    yield
+    torch.set_num_threads(1)  # CTranslate2 changes it for the whole process.
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,8 @@ from hf_runmt.cli import main
 from hf_runmt.commands import translate as translate_command
 from hf_runmt.training.trainer import RunmtTrainer
 
-TINY = ["--d_model", "32", "--encoder_layers", "1", "--decoder_layers", "1"]
+TINY = ["--d_model", "32", "--encoder_layers", "1", "--decoder_layers", "1", "--metrics", "bleu"]
+UNVALIDATED = ["--eval_strategy", "no"]  # A model this young decodes to its length limit, which is slow.
 
 
 def flags(data):
@@ -31,6 +32,7 @@ def flags(data):
         "--test",
         *named(data.test[0]),
         *TINY,
+        "--deduplicate=false",
     ]
 
 
@@ -207,7 +209,7 @@ def test_nothing_is_overwritten(cli, run, data, tmp_path):
 
 
 def test_an_interrupted_run_and_the_saved_recipe_give_the_same_model(cli, data, tmp_path, monkeypatch):
-    command = [*flags(data), "--max_steps", 12, "--save_steps", 2]
+    command = [*flags(data), "--max_steps", 12, "--save_steps", 2, *UNVALIDATED]
     assert cli("train", *command, "--output_dir", tmp_path / "whole")[0] == 0
     assert cli("train", tmp_path / "whole" / "recipe.yaml", "--output_dir", tmp_path / "again")[0] == 0
     steps, loss = [], RunmtTrainer.compute_loss
@@ -236,7 +238,15 @@ def test_an_interrupted_run_and_the_saved_recipe_give_the_same_model(cli, data, 
 )
 def test_other_methods(cli, data, tmp_path, method, stages):
     status, _, _ = cli(
-        "train", *flags(data), "--method", method, "--max_steps", 120, "--output_dir", tmp_path / "run"
+        "train",
+        *flags(data),
+        *UNVALIDATED,
+        "--method",
+        method,
+        "--max_steps",
+        120,
+        "--output_dir",
+        tmp_path / "run",
     )
     assert status == 0
     assert [
@@ -252,7 +262,15 @@ def test_other_methods(cli, data, tmp_path, method, stages):
 
 def test_quickstart_is_train_on_the_sample(cli, tmp_path):
     status, out, err = cli(
-        "quickstart", "--output_dir", tmp_path / "run", "--max_steps", 2, "--num_beams", 1, *TINY
+        "quickstart",
+        "--output_dir",
+        tmp_path / "run",
+        "--max_steps",
+        2,
+        "--num_beams",
+        1,
+        *TINY,
+        *UNVALIDATED,
     )
     assert status == 0
     assert "Plan: runmt for en, fr, es" in err

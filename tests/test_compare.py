@@ -13,7 +13,7 @@ data:
   mono: {cc: mono.cc}
   test: {aa: test.aa, bb: test.bb, cc: test.cc}
 model: {d_model: 16, encoder_layers: 1, decoder_layers: 1, num_beams: 1}
-training: {max_steps: 4, save_steps: 2}
+training: {max_steps: 4, save_steps: 2, eval_strategy: no}
 evaluation: {metrics: [bleu]}
 compare:
   systems: %s

@@ -75,6 +75,7 @@ def write_data(folder, count=3000):
         parallel=[{name: write(folder / f"train.{name}", lines(name, count, 1)) for name in ("aa", "bb")}],
         mono=[{"cc": write(folder / "mono.cc", lines("cc", count, 2))}],
         test=[{name: write(folder / f"test.{name}", lines(name, 40, 3)) for name in LANGUAGES}],
+        deduplicate=False,  # With so few possible sentences, repeats are what show the words' habits.
     )
 
 

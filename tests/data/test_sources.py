@@ -1,6 +1,7 @@
 """One corpus, in each shape that it arrives in."""
 
 import csv
+import dataclasses
 import gzip
 import io
 import json
@@ -143,7 +144,9 @@ def test_prepare_takes_a_table_and_says_what_it_dropped(cli, tmp_path):
     assert cli("prepare", *words, "--output_dir", tmp_path / "run")[0] == 0
 
 
-def test_workers_write_what_one_process_does(data, corpora, tmp_path, monkeypatch):
+def test_workers_write_what_one_process_does(tmp_path, monkeypatch):
+    data = dataclasses.replace(toy.write_data(tmp_path), deduplicate=True)
+    corpora = prepare(data, tmp_path / "alone")
     monkeypatch.setattr(preparation, "PARALLEL_ROWS", 1)
     monkeypatch.setattr(cleaning, "CHUNK_ROWS", 97)
     monkeypatch.setattr("joblib.cpu_count", lambda: 2)

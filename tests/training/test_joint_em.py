@@ -13,7 +13,7 @@ from hf_runmt import JointTrainer, Translator, UserError
 from hf_runmt.training.joint import driver, e_step
 
 TINY = ["--d_model", 32, "--encoder_layers", 1, "--decoder_layers", 1, "--round_tokens", 600]
-SHORT = ["--max_steps", 80, "--iterations", 2, "--iteration_sentences", 60]
+SHORT = ["--max_steps", 80, "--iterations", 2, "--iteration_sentences", 60, "--eval_strategy", "no"]
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,9 @@ def weights(folder):
 
 
 def test_pairs_and_plain_text_choose_joint_em_and_it_learns(cli, command, tmp_path):
-    status, out, err = cli(*command("pairs aa bb test"), "--max_steps", 300, "--output_dir", tmp_path)
+    status, out, err = cli(
+        *command("pairs aa bb test"), "--max_steps", 300, "--dropout", 0, "--output_dir", tmp_path
+    )
     assert status == 0
     assert "Plan: joint" in err
     assert all(phrase in out for phrase in ("Validation scores", "TER", "kept", "Test scores"))
