@@ -30,7 +30,7 @@ def prepared(args: argparse.Namespace, backbone: Backbone, count: int, folder: P
     text.write_text("\n".join(itertools.islice(itertools.cycle(read_lines(args.file)), count)), "utf-8")
     other = folder / "other.txt"
     other.write_text("other", "utf-8")
-    data = DataSettings(mono=[{args.source: text}, {args.target: other}])
+    data = DataSettings(mono=[{args.source: text}, {args.target: other}], deduplicate=False)
     return prepare(data, folder / str(count), backbone.tokenizer)
 
 

@@ -13,6 +13,8 @@ PREFER_ONEDNN = (
     and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
 )
 SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outweighs its speed.
+# Decoding meets many shapes, and for smaller weights their kernels cost more memory than they save time.
+SMALLEST_DECODED = 2**17
 
 
 def bucket(count: int) -> int:
@@ -57,7 +59,7 @@ class _Linear(torch.autograd.Function):
 
 def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear`."""
-    if not _suits_onednn(states, weight):
+    if not _suits_onednn(states, weight) or (not torch.is_grad_enabled() and weight.numel() < SMALLEST_DECODED):
         return F.linear(states, weight, bias)
     flat = states.reshape(-1, states.shape[-1])
     multiply = _Linear.apply if torch.is_grad_enabled() else product
