@@ -59,7 +59,9 @@ class _Linear(torch.autograd.Function):
 
 def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear`."""
-    if not _suits_onednn(states, weight) or (not torch.is_grad_enabled() and weight.numel() < SMALLEST_DECODED):
+    if not _suits_onednn(states, weight) or (
+        not torch.is_grad_enabled() and weight.numel() < SMALLEST_DECODED
+    ):
         return F.linear(states, weight, bias)
     flat = states.reshape(-1, states.shape[-1])
     multiply = _Linear.apply if torch.is_grad_enabled() else product

@@ -85,7 +85,9 @@ class NativeConverter(Converter):
             layernorm_embedding=True,
         )
         spec.config.layer_norm_epsilon, spec.config.unk_token = config.layer_norm_eps, "<mask>"
-        spec.encoder.embeddings[0].weight = spec.decoder.embeddings.weight = model.embeddings.weight.detach()
+        # The converter quantises tensors in place, so each place gets a copy.
+        for place in (spec.encoder.embeddings[0], spec.decoder.embeddings, spec.decoder.projection):
+            place.weight = model.embeddings.weight.clone()
         for theirs, ours, language in zip(
             (spec.encoder, spec.decoder), (model.encoder, model.decoder), self._languages, strict=True
         ):
@@ -116,7 +118,7 @@ class NativeConverter(Converter):
                     )
         bias = model.output_bias.clone()
         bias[[config.pad_token_id, config.bos_token_id, config.mask_token_id]] = NEVER
-        spec.decoder.projection.weight, spec.decoder.projection.bias = model.embeddings.weight.detach(), bias
+        spec.decoder.projection.bias = bias
         tokens = token_strings(self._backbone.tokenizer)
         spec.register_source_vocabulary(tokens)
         spec.register_target_vocabulary(tokens)
@@ -124,11 +126,11 @@ class NativeConverter(Converter):
 
 
 def _norm(spec: Any, norm: Any) -> None:
-    spec.gamma, spec.beta = norm.weight.detach(), norm.bias.detach()
+    spec.gamma, spec.beta = norm.weight.clone(), norm.bias.clone()
 
 
 def _sublayer(spec: Any, linears: Sequence[Any], sublayer: Any, names: str) -> None:
     _norm(spec.layer_norm, sublayer.norm)
     for theirs, name in zip(linears, names.split(), strict=True):
         ours = getattr(sublayer, f"{name}_proj")
-        theirs.weight, theirs.bias = ours.weight.detach(), ours.bias.detach()
+        theirs.weight, theirs.bias = ours.weight.clone(), ours.bias.clone()

@@ -49,9 +49,20 @@ def test_the_export_gives_the_models_greedy_output(cli, corpora, tmp_path, monke
 def test_int8_is_smaller_and_nothing_is_overwritten(cli, corpora, tmp_path):
     model = saved(corpora, tmp_path / "model")
     for name in ("float32", "int8"):
-        assert cli("export", model, tmp_path / name, "--quantization", name, "--to", "bb")[0] == 0
+        assert cli("export", model, tmp_path / name, "--quantization", name)[0] == 0
     full, small = ((tmp_path / name / "cc-bb/model.bin").stat().st_size for name in ("float32", "int8"))
     assert small < 0.7 * full
+    tokenizer, output = (
+        corpora.tokenizer,
+        [[" " + word for word in toy.WORDS["bb"].values()][:5]] * len(LINES),
+    )
+    tokens = [tokenizer.convert_ids_to_tokens(ids) for ids in tokenizer(LINES, src_lang="cc").input_ids]
+    exact, rounded = (
+        ctranslate2.Translator(str(tmp_path / name / "cc-bb")).score_batch(tokens, output)
+        for name in ("float32", "int8")
+    )
+    for first, second in zip(exact, rounded, strict=True):
+        assert second.log_probs == pytest.approx(first.log_probs, abs=0.5)
     assert_refused(cli("export", model, tmp_path / "int8"), "not empty")
     assert_refused(cli("export", model, tmp_path / "new", "--from", "bb"), "not trained from bb")
 
