@@ -203,7 +203,7 @@ def test_two_processes_share_the_e_step(command, tmp_path):
         ("pairs aa cc", "--method joint", ["--mono text in cc", "--method runmt"]),
         ("pairs cc", "--iterations 2", ["--mono text in cc"]),
         ("pairs aa", "--k 5 --beam 4 --sample false", ["k is 5", "beam of 4"]),
-        ("few aa", "", ["at least 200", "has 4"]),
+        ("few aa", "", ["at least 200", "has 50"]),
         ("pairs", "--method joint", ["--mono text in aa or bb"]),
         ("aa bb", "--method joint", ["--parallel"]),
         ("pairs aa", "--weights equal", ["softmax", "'equal'"]),
