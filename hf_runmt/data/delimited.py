@@ -12,7 +12,7 @@ from hf_runmt.data.language_tokens import same_languages
 from hf_runmt.data.reading import LONGEST_LINE, read_lines
 from hf_runmt.model.errors import UserError
 
-SAMPLE_LINES = 2000
+SAMPLE_LINES, TITLE_ROWS = 2000, 10
 _HEADINGS = {"source", "target", "src", "tgt", "text", "sentence", "translation", "original", "id"}
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
@@ -30,10 +30,18 @@ def delimited_rows(
     first = [row for row in _split(sample, delimiter, quoted, strict=False) if any(row)][: SAMPLE_LINES // 2]
     if not first:
         return
+    # A title or notes may stand above a header that names the languages.
+    title = next(
+        (at for at, row in enumerate(first[:TITLE_ROWS]) if len(row) > 1 and _named_columns(row, languages)),
+        0,
+    )
+    first, above = first[title:], bool(title)
     columns, header = _columns(path, first, languages)
     rows, number = _split(itertools.chain(sample, lines), delimiter, quoted), 0
     try:
         for number, row in enumerate(rows, 1):
+            if above := above and row != first[0]:
+                continue
             if any(row[len(first[0]) :]):
                 raise UserError(
                     f"{path}, row {number} has {len(row)} columns, and the first has {len(first[0])}."
@@ -88,9 +96,8 @@ def _quotes_fields(sample: list[str]) -> bool:
 
 def _columns(path: Path, rows: list[list[str]], languages: Sequence[str]) -> tuple[list[int], bool]:
     """The column of each language, and whether the first row is a header."""
-    named = [[at for at, cell in enumerate(rows[0]) if names_language(cell, code)] for code in languages]
-    if all(len(found) == 1 for found in named) and len({found[0] for found in named}) == len(named):
-        return [found[0] for found in named], True
+    if named := _named_columns(rows[0], languages):
+        return named, True
     header = all(
         cell.strip().lower() in _HEADINGS or not cell or re.fullmatch("[a-z]{2}", cell) for cell in rows[0]
     )
@@ -116,6 +123,13 @@ def _columns(path: Path, rows: list[list[str]], languages: Sequence[str]) -> tup
             "row by tabs, or in a .csv file by commas, and name the columns in a header if there are others."
         )
     return columns, header
+
+
+def _named_columns(row: list[str], languages: Sequence[str]) -> list[int]:
+    """Empty unless the row names each language once."""
+    named = [[at for at, cell in enumerate(row) if names_language(cell, code)] for code in languages]
+    columns = [found[0] for found in named if len(found) == 1]
+    return columns if len(set(columns)) == len(languages) else []
 
 
 def names_language(heading: str, code: str) -> bool:

@@ -51,6 +51,9 @@ SHAPES = {
     "headed.tsv": tabbed([("source", "target"), *PAIRS]),
     "commas.CSV": spreadsheet(PAIRS),
     "european.csv": "\ufeff" + spreadsheet([("en", "fr"), *PAIRS], delimiter=";"),
+    "titled.csv": spreadsheet(
+        [("My phrases",), (), ("Made", "today"), ("fr", "en"), *(p[::-1] for p in PAIRS)]
+    ),
     "stated.csv": "sep=;\r\n" + spreadsheet(PAIRS, delimiter=";"),
     "named.csv": spreadsheet([("Notes", "Français", "English"), *(("x", fr, en) for en, fr in PAIRS)]),
     "indexed.csv": spreadsheet([("", "eng_Latn", "fra_Latn"), *((n, *pair) for n, pair in enumerate(PAIRS))]),
