@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,10 @@ def commit(draft: Path, final: Path) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def write_directions(folder: Path, directions: Iterable[tuple[str, str]]) -> None:
+    write_json(folder / DIRECTIONS, [{"source": a, "target": b, "folder": f"{a}-{b}"} for a, b in directions])
 
 
 def read_json(path: Path, default: Any = None) -> Any:

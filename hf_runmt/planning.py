@@ -210,12 +210,12 @@ def _agreement(languages: Sequence[str], paired: Sequence[Pair], weak: Sequence[
 
     RAT is left out: it trains on the model's own output, and makes a weak model collapse.
     """
+    links = set(_both_ways(weak))
     return [
         kind(source, reference, target)
         for source, reference in paired
         for target in languages
-        if {(source, target), (reference, target)} & set(_both_ways(weak))
-        and target not in (source, reference)
+        if {(source, target), (reference, target)} & links and target not in (source, reference)
         for kind in (RABT, XBT)
     ]
 

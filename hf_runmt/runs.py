@@ -29,7 +29,7 @@ from hf_runmt.layout import (
     RUN,
     SCORES,
     read_json,
-    write_json,
+    write_directions,
     write_text,
 )
 from hf_runmt.model.errors import UserError
@@ -149,13 +149,13 @@ class Run:
         return {first: self._data} | {name: self._data / name if apart else self._data for name in others}
 
     def _train(self, install: bool) -> None:
-        recipe, starts, serves = self.recipe, self.recipe.starts(), {}
+        recipe, starts = self.recipe, self.recipe.starts()
         corpora = {name: Corpora(folder) for name, folder in self._data_folders().items()}
         if recipe.joint:
             loop = JointEM(
                 JointSettings(**recipe.joint), recipe.stages, recipe.training, starts, corpora, self.folder
             )
-            models, serves = loop.train(), loop.serves
+            models = loop.train()
         else:
             arguments = stage_arguments(recipe.stages, recipe.training, self.folder)
             models = {BOTH: train_stages(recipe.stages, arguments, starts[BOTH], corpora[BOTH], self.folder)}
@@ -163,8 +163,7 @@ class Run:
             for name, model in models.items():
                 _install(model, self.folder / name)
             if BOTH not in models:
-                entries = [{"source": a, "target": b, "folder": name} for name, [(a, b)] in serves.items()]
-                write_json(self.folder / DIRECTIONS, entries)
+                write_directions(self.folder, JointSettings(**recipe.joint).directions)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

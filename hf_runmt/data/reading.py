@@ -98,11 +98,9 @@ def read_lines(path: Input, encoding: str = "utf-8", cut_long: bool = False) -> 
         raise UserError(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def zip_lines(
-    paths: Sequence[Input], encoding: str = "utf-8", cut_long: bool = False
-) -> Iterator[tuple[str, ...]]:
+def zip_lines(paths: Sequence[Input], encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
     """A row for each line of aligned files."""
-    return zip_sides([read_lines(path, encoding, cut_long) for path in paths], list(map(name_of, paths)))
+    return zip_sides([read_lines(path, encoding) for path in paths], list(map(name_of, paths)))
 
 
 def zip_sides(sides: Sequence[Iterator[str]], names: Sequence[str]) -> Iterator[tuple[str, ...]]:

@@ -72,9 +72,9 @@ def diagnose(
         for texts in sets
     ]
     unmasked, rows = translator.without_mask(), []
-    given = set(itertools.chain(*sets))
-    for source, target in translator.directions:
-        if target not in given and len(translator.directions) > MOST_DIRECTIONS:
+    given, directions = set(itertools.chain(*sets)), translator.directions
+    for source, target in directions:
+        if target not in given and len(directions) > MOST_DIRECTIONS:
             continue
         if found := sorted((texts for texts in sets if source in texts), key=len, reverse=True):
             row = _measure(translator, unmasked, found[0], source, target, num_beams)

@@ -43,9 +43,8 @@ def extend_backend(backend: Tokenizer, lines: Sequence[str]) -> Tokenizer:
     saved = json.loads(backend.to_str())
     model, tokens = saved["model"], [*sorted(vocabulary, key=vocabulary.__getitem__), *pieces]
     if model["type"] == "BPE":
-        model["vocab"] = vocabulary | {
-            piece: max(vocabulary.values()) + n for n, piece in enumerate(pieces, 1)
-        }
+        first = max(vocabulary.values()) + 1
+        model["vocab"] = vocabulary | {piece: index for index, piece in enumerate(pieces, first)}
         model["merges"] += merges
     else:
         scores = dict(model["vocab"])

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from hf_runmt.layout import DIRECTIONS, read_json, write_json
+from hf_runmt.layout import read_json, write_directions, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.publishing.cards import CARD, HERE, Training, model_card
 from hf_runmt.translator import SeparateModels, Translator
@@ -35,8 +35,7 @@ def staged(folder: Path, repo: str) -> Iterator[Path]:
         stage, parts = Path(name), {"": translator}
         if isinstance(translator, SeparateModels):
             parts = {"-".join(direction): each for direction, each in translator.translators.items()}
-            entries = [{"source": a, "target": b, "folder": f"{a}-{b}"} for a, b in translator.directions]
-            write_json(stage / DIRECTIONS, entries)
+            write_directions(stage, translator.directions)
         for subfolder, part in parts.items():
             part.backbone.model.save_pretrained(stage / subfolder)
             save_tokenizer(part.backbone.tokenizer, stage / subfolder)

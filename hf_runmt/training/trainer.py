@@ -56,7 +56,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         title: str = "training",
         **options: Any,
     ) -> None:
-        _check(backbone, readers, args)
+        _check(backbone, readers)
         if options.get("compute_metrics"):
             raise UserError(
                 "This trainer scores its own translations. compute_metrics is for a stock Seq2SeqTrainer."
@@ -210,7 +210,7 @@ class RunmtTrainer(RoundTrainer):
         )
 
 
-def _check(backbone: Backbone, readers: Sequence[Reader], args: Seq2SeqTrainingArguments) -> None:
+def _check(backbone: Backbone, readers: Sequence[Reader]) -> None:
     if not readers:
         raise UserError("There is nothing to train. Give at least one objective.")
     for objective, corpora in readers:
