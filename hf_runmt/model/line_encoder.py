@@ -1,10 +1,11 @@
 """Normalised lines to ids. This needs no Transformers, so worker processes can load it quickly."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .normalization import mark
+from .normalization import BREAK, mark
 
 
 @dataclass
@@ -23,5 +24,9 @@ class LineEncoder:
         self.backend.no_padding()
         self.backend.no_truncation()
         self.backend.encode_special_tokens = True
-        marked = [self.mark(line, language) for line in lines]
-        return [encoding.ids for encoding in self.backend.encode_batch_fast(marked, add_special_tokens=False)]
+        # No token spans a space or a break, so each distinct word is encoded once.
+        rows = [self.mark(line, language).replace(" ", BREAK + " ").split(BREAK) for line in lines]
+        words = list(set(itertools.chain.from_iterable(rows)))
+        encoded = self.backend.encode_batch_fast(words, add_special_tokens=False)
+        ids = {word: encoding.ids for word, encoding in zip(words, encoded, strict=True)}
+        return [[token for word in row for token in ids[word]] for row in rows]

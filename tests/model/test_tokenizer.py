@@ -206,3 +206,11 @@ def test_the_papers_lossy_steps_are_saved_with_the_tokenizer(tmp_path, whole_wor
     assert words("Aşteaptă puţin.", "ro") == (["asteapta", "putin", "."], "Asteapta putin.")
     assert words("我們喜欢学习。", "zh") == (["我们", "喜欢", "学习", "。"], "我们喜欢学习。")
     assert words("It's Mary's.", "en")[1] == ("It's <unk>'s." if whole_words else "It's Mary's.")
+
+
+def test_the_bulk_path_gives_the_tokenizers_own_ids(tokenizer):
+    rng, characters = random.Random(0), "aAB  '’¿.1\x03\u200c我们喜欢" + "".join(TEXTS["en"])
+    for language in TEXTS:
+        lines = ["".join(rng.choices(characters, k=rng.randrange(30))) for _ in range(200)] + TEXTS[language]
+        expected = [ids(tokenizer, line, language)[:-1] for line in lines]
+        assert tokenizer.encode_lines([normalize(line, language) for line in lines], language) == expected
