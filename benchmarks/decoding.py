@@ -1,112 +1,135 @@
-"""Times the engine beside stock `generate`.
+"""Times `Translator`, text to text, beside stock `generate` and CTranslate2 with the same model.
 
-With no arguments: random weights and tokens, 35 steps for every row, fp32 and no vocabulary mask. Stock
-`generate` runs both our model and a Marian model of the same shape.
-
-With a trained model and a file: `Translator` beside `generate` on length-sorted batches, text to text.
+The peers get length-sorted batches of several sizes, and the quickest of those counts.
 """
 
 import argparse
-import dataclasses
-import statistics
+import functools
+import itertools
 import tempfile
-from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from harness import DEVICE, SHAPES, summary, take_turns
-from training_round import SEARCH, WORDS, random_corpora
-from transformers import MarianConfig, MarianMTModel
+from harness import ALONE, DEVICE, race
 
-from hf_runmt import Translator, new_model
-from hf_runmt.backbones import backbone_for
-from hf_runmt.backbones.creation import ModelSettings
-from hf_runmt.batches import Request, Sentences
+from hf_runmt import Translator
 from hf_runmt.data.reading import read_lines
-from hf_runmt.decoding import Engine
+
+CASES = "defaults", "fp32", "bf16", "ctranslate2", "agreement"
+BATCHES = (128, 512) if DEVICE == "cpu" else (512, 2048)  # rows, counting each beam
 
 
-def report(case: str, contenders: Mapping[str, Callable[[], object]], repeats: int) -> None:
-    times = take_turns(contenders, repeats)
-    ours, *peers = map(statistics.median, times.values())
-    cells = "; ".join(f"{name} {summary(seconds)}" for name, seconds in times.items())
-    print(f"{case}: {cells}; {min(peers) / ours:.2f}x the faster peer", flush=True)
+class Contenders:
+    def __init__(self, args: argparse.Namespace, folder: Path) -> None:
+        self.source, self.target, self.folder = args.source, args.target, folder
+        self.translator = Translator.from_pretrained(args.model)
+        self.model, self.tokenizer = self.translator.backbone.model, self.translator.backbone.tokenizer
+        self.model.config.trained_length = None  # Every side translates each line whole.
+        self.lines = list(itertools.islice(read_lines(args.file), args.lines))
+        self.order = sorted(range(len(self.lines)), key=lambda n: len(self.tokenized([self.lines[n]]).input_ids[0]))
 
+    def tokenized(self, lines: list[str], **options: Any) -> Any:
+        return self.tokenizer(lines, src_lang=self.source, **options)
 
-def random_tokens(shape: str, repeats: int, folder: Path) -> None:
-    size, width, layers, heads = SHAPES[shape]
-    corpora = random_corpora(folder, size)
-    model = new_model(
-        corpora, ModelSettings(width, 4 * width, layers, layers, heads, use_vocabulary_mask=False)
-    )
-    sizes = {"layers": layers, "attention_heads": heads, "ffn_dim": 4 * width}
-    both = {f"{side}_{key}": value for side in ("encoder", "decoder") for key, value in sizes.items()}
-    special = {"pad_token_id": 0, "decoder_start_token_id": 1, "eos_token_id": 2, "forced_eos_token_id": None}
-    marian = MarianMTModel(MarianConfig(vocab_size=size, d_model=width, **both, **special)).to(DEVICE).eval()
-    model.output_bias.data[2] = marian.final_logits_bias[0, 2] = -1e3
-    engine = Engine(backbone_for(model.to(DEVICE).eval(), corpora.tokenizer))
-    for rows, beams, count in [(1, 1, 1), (32, 1, 1), (256, 1, 1), (1, 4, 1), (32, 4, 1), (32, 1, 2)]:
-        sources = [
-            Sentences.of(torch.randint(4, size, (rows, WORDS)).tolist(), name, corpora.vocabulary)
-            for name in ("en", "fr")[:count]
-        ]
-        first, *others = (
-            {
-                "input_ids": source.closed().ids.to(DEVICE),
-                "src_lang_ids": torch.full((rows,), n, device=DEVICE),
-            }
-            for n, source in enumerate(sources)
-        )
-        search = {"num_beams": beams, "max_new_tokens": SEARCH.length_slack + 1}
-        contenders = {
-            "engine": partial(engine, [Request(sources, "ro", dataclasses.replace(SEARCH, num_beams=beams))]),
-            "generate": partial(model.generate, **first, agree=others, tgt_lang="ro", **search),
-        }
-        if count == 1:
-            contenders["Marian"] = partial(marian.generate, first["input_ids"], **search)
-        report(f"{rows} rows, beam {beams}, {count} source{'s' * (count > 1)}", contenders, repeats)
+    def batches(self, size: int) -> list[list[str]]:
+        lines = [self.lines[number] for number in self.order]
+        return [lines[start : start + size] for start in range(0, len(lines), size)]
 
+    def ours(self, beams: int, size: int, masked: bool, bf16: bool = False) -> list[str]:
+        translate = self.translator if masked else self.translator.without_mask()
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
+            parts = [translate(lines, self.source, self.target, num_beams=beams) for lines in self.batches(size)]
+        return list(itertools.chain(*parts))
 
-def real_text(args: argparse.Namespace) -> None:
-    translator, lines = Translator.from_pretrained(args.model), sorted(read_lines(args.file), key=len)
-    model, tokenizer = translator.backbone.model, translator.backbone.tokenizer
-    model.config.trained_length = None  # Both sides translate each line whole.
-
-    def stock(beams: int, rows: int) -> list[str]:
+    def stock(self, beams: int, size: int, masked: bool, bf16: bool = False) -> list[str]:
         output = []
-        for start in range(0, len(lines), rows):
-            batch = tokenizer(
-                lines[start : start + rows], src_lang=args.source, return_tensors="pt", padding=True
-            )
-            ids = model.generate(**batch.to(DEVICE), tgt_lang=args.target, num_beams=beams)
-            output += tokenizer.batch_decode(ids, skip_special_tokens=True)
+        for lines in self.batches(size):
+            batch = self.tokenized(lines, return_tensors="pt", padding=True).to(DEVICE)
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
+                ids = self.model.generate(
+                    **batch, tgt_lang=self.target, num_beams=beams, use_vocabulary_mask=masked
+                )
+            output += self.tokenizer.batch_decode(ids, skip_special_tokens=True)
         return output
 
-    for beams in (1, 4):
-        ours = partial(translator, lines, args.source, args.target, num_beams=beams)
-        same = sum(a == b for a, b in zip(ours(), stock(beams, 128), strict=True))
-        contenders = {
-            "Translator": ours,
-            **{f"generate by {rows}": partial(stock, beams, rows) for rows in (32, 128)},
-        }
-        report(f"{len(lines)} lines, beam {beams}, {same} equal", contenders, args.repeats)
+    @functools.cached_property
+    def exported(self) -> list[Any]:
+        """CTranslate2 with its threads inside one batch, and with a batch for each."""
+        import ctranslate2
+
+        from hf_runmt.publishing.export import export
+
+        export(self.translator, self.folder / "export", "float32", [(self.source, self.target)])
+        path, threads = str(self.folder / "export" / f"{self.source}-{self.target}"), torch.get_num_threads()
+        return [
+            ctranslate2.Translator(path, inter_threads=outer, intra_threads=threads // outer)
+            for outer in (1, threads)
+        ]
+
+    def converted(self, beams: int, size: int, side_by_side: bool) -> list[str]:
+        output, tokenizer, threads = [], self.tokenizer, torch.get_num_threads()
+        for lines in self.batches(size):
+            tokens = list(map(tokenizer.convert_ids_to_tokens, self.tokenized(lines).input_ids))
+            results = self.exported[side_by_side].translate_batch(
+                tokens,
+                beam_size=beams,
+                max_batch_size=min(256 // beams, -(-len(lines) // (threads if side_by_side else 1))),
+                max_decoding_length=2 * max(map(len, tokens)) + 10,
+            )
+            output += [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+        torch.set_num_threads(threads)  # CTranslate2 changes it.
+        return output
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?")
-    parser.add_argument("file", nargs="?", type=Path)
-    parser.add_argument("--from", dest="source")
-    parser.add_argument("--to", dest="target")
-    parser.add_argument("--shape", choices=SHAPES, default="small")
+    parser.add_argument("model")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--from", dest="source", required=True)
+    parser.add_argument("--to", dest="target", required=True)
+    parser.add_argument("--agree", nargs=2, metavar=("LANG", "FILE"), help="the same lines in another language")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--lines", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--memory", action="store_true")
     args = parser.parse_args()
-    if args.model:
-        real_text(args)
-    else:
-        with tempfile.TemporaryDirectory() as folder:
-            random_tokens(args.shape, args.repeats, Path(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        each = Contenders(args, Path(folder))
+        for case, beams in itertools.product(args.cases, (1, 4)):
+            for title, calls in races(each, case, beams, args).items():
+                if case != "agreement" and not ALONE:
+                    ours, theirs = (call() for call in list(calls.values())[:2])
+                    print(f"{sum(map(str.__eq__, ours, theirs))} of {len(ours)} lines are equal.", end=" ")
+                race(f"{title}, beam {beams}", calls, args.repeats, args.memory and case == "defaults")
+
+
+def races(each: Contenders, case: str, beams: int, args: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    whole = len(each.lines)
+    if case == "agreement":
+        if not args.agree:
+            return {}
+        other, lines = args.agree[0], list(itertools.islice(read_lines(Path(args.agree[1])), whole))
+        translate = partial(each.translator, target=each.target, num_beams=beams)
+        return {
+            case: {
+                "together": lambda: translate(each.lines, each.source, agree={other: lines}),
+                "one by one": lambda: [translate(each.lines, each.source), translate(lines, other)],
+            }
+        }
+    if case == "ctranslate2":
+        return {
+            f"{case}, {size} lines a call": {
+                "ours": partial(each.ours, beams, size, False),
+                "threads within a batch": partial(each.converted, beams, size, False),
+                "a batch for each thread": partial(each.converted, beams, size, True),
+            }
+            for size in ((32, whole) if DEVICE == "cpu" else ())
+        }
+    options = case != "fp32", case == "bf16"
+    peers = {f"generate by {rows // beams}": partial(each.stock, beams, rows // beams, *options) for rows in BATCHES}
+    return {case: {"ours": partial(each.ours, beams, whole, *options), **peers}}
 
 
 if __name__ == "__main__":

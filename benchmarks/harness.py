@@ -1,27 +1,63 @@
-"""Shapes and timing that the benchmarks share."""
+"""Shapes, timing and memory, which the benchmarks share."""
 
+import os
+import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SHAPES = {"small": (8192, 256, 3, 4), "paper": (60032, 1024, 6, 8)}  # vocabulary, width, layers, heads
+SHAPE = "paper" if DEVICE == "cuda" else "small"
+ALONE = os.environ.get("BENCHMARK_ALONE")  # Set in a process that runs one contender, for its peak memory.
 
 
-def take_turns(contenders: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, list[float]]:
-    """Seconds for each call after one warm-up. Contenders alternate, so a slow spell hits them alike."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(repeats + 1):
-        for name, call in contenders.items():
-            start = time.perf_counter()
-            call()
-            if DEVICE == "cuda":
-                torch.cuda.synchronize()
-            times[name].append(time.perf_counter() - start)
-    return {name: seconds[1:] for name, seconds in times.items()}
+def now() -> float:
+    if DEVICE == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def summary(seconds: list[float]) -> str:
     return f"{statistics.median(seconds):.2f} s ({min(seconds):.2f}-{max(seconds):.2f})"
+
+
+def peak_megabytes() -> float:
+    if DEVICE == "cuda":
+        return torch.cuda.max_memory_allocated() / 2**20
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def race(case: str, contenders: Mapping[str, Callable[[], object]], repeats: int, memory: bool = False) -> None:
+    """Print each call's seconds after one warm-up, and how the first compares with the best of the others.
+
+    Contenders alternate, so a slow spell hits them alike. With `memory`, the first and that best one each
+    run once more, in a new process.
+    """
+    if ALONE:
+        for name, call in contenders.items():
+            if f"{case}/{name}" == ALONE:
+                call()
+                print(f"{peak_megabytes():.0f}")
+                sys.exit()
+        return
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for repeat in range(repeats + 1):
+        for name, call in contenders.items():
+            start = now()
+            call()
+            times[name] += [now() - start] if repeat else []
+    medians = {name: statistics.median(seconds) for name, seconds in times.items()}
+    ours, *peers = contenders
+    best = min(peers, key=medians.__getitem__)
+    cells = {name: f"{name} {summary(seconds)}" for name, seconds in times.items()}
+    for name in (ours, best) if memory else ():
+        environment = os.environ | {"BENCHMARK_ALONE": f"{case}/{name}"}
+        printed = subprocess.check_output([sys.executable, *sys.argv], env=environment, text=True)
+        cells[name] += f" in {printed.split()[-1]} MB"
+    print(f"{case}: {medians[best] / medians[ours]:.2f}x; {'; '.join(cells.values())}", flush=True)

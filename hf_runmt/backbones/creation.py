@@ -31,6 +31,7 @@ class ModelSettings:
     attention_dropout: float = 0.0
     max_position_embeddings: int = 256
     use_vocabulary_mask: bool = True
+    sampled_softmax: float = 1.0
     num_beams: int = 4
     length_penalty: float = 1.0
 
@@ -44,6 +45,8 @@ class ModelSettings:
             )
         if not (0 <= self.dropout < 1 and 0 <= self.attention_dropout < 1):
             raise UserError("Dropout must be at least 0 and below 1.")
+        if not 0 < self.sampled_softmax <= 1:
+            raise UserError(f"sampled_softmax must be above 0 and at most 1, not {self.sampled_softmax}.")
 
 
 def new_model(

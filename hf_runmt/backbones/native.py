@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from hf_runmt.backbones.base import Backbone, Sources, Term
+from hf_runmt.backbones.static import StaticDecoder
 from hf_runmt.batches import IGNORED, Masked, Pairs, Sentences, with_eos
-from hf_runmt.model.attention import Projection, attend
 from hf_runmt.model.constraints import in_names
 from hf_runmt.model.modeling_runmt import Block, Tokens
 from hf_runmt.model.products import linear
@@ -39,7 +39,7 @@ class NativeBackbone(Backbone):
             logits = linear(states, self.model.embeddings.weight, self.model.output_bias)
         return logits.cpu(), text.labels[text.labels != IGNORED]
 
-    def start(self, sources: Sources, beams: int, steps: int, columns: Tensor) -> "StaticDecoder":
+    def start(self, sources: Sources, beams: int, steps: int, columns: Tensor) -> StaticDecoder:
         source = self._closed(sources.ids, sources.lengths, sources.languages[:, None])
         return StaticDecoder(self.model, source, sources.targets, beams, steps, columns)
 
@@ -81,54 +81,3 @@ class NativeBackbone(Backbone):
         labels = target.ids.masked_fill(~target.mask, IGNORED)
         target.ids = self.model.prepare_decoder_input_ids_from_labels(labels)
         return source, target, labels
-
-
-class StaticDecoder:
-    """One-token steps over a cache that is allocated once. A row's beams share its source."""
-
-    def __init__(
-        self, model: Any, source: Tokens, targets: Tensor, beams: int, steps: int, columns: Tensor
-    ) -> None:
-        self._model, self._beams, self._targets, self._time = model, beams, targets[:, None], 0
-        self._matrix, self._bias = model.embeddings.weight[columns], model.output_bias[columns]
-        states, packing = model.run_packed([source])
-        # For each layer, [rows, length, keys and values, heads, head width].
-        self._sources = [
-            packing.pad(layer.source_attention.project(states))[0] for layer in model.decoder.layers
-        ]
-        like = self._sources[0]
-        self._mask = like.new_zeros(source.mask.shape).masked_fill_(~source.mask, -torch.inf)[:, None, None]
-        self._caches = like.new_empty(len(self._sources), len(like) * beams, steps, *like.shape[2:]).unbind()
-        self._positions = torch.arange(steps, device=like.device)
-
-    def step(self, tokens: Tensor | None) -> Tensor:
-        model = self._model
-        if tokens is None:
-            tokens = self._targets.new_full(
-                (len(self._targets), self._beams), model.config.decoder_start_token_id
-            )
-        states = model.decoder(model.embeddings(tokens), self._positions[self._time], self._targets, self)
-        self._time += 1
-        return linear(states, self._matrix, self._bias)
-
-    def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
-        flat = qkv.flatten(0, 1)
-        cache = self._caches[layer][: len(flat), : self._time + 1]
-        cache[:, -1] = flat[:, 1:]
-        return attend(flat[:, :1], cache[:, :, 0], cache[:, :, 1], None).view(*qkv.shape[:2], -1)
-
-    def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
-        source = self._sources[layer]
-        return attend(query, source[:, :, 0], source[:, :, 1], self._mask)
-
-    def select(self, rows: Tensor | None, parents: Tensor | None) -> None:
-        if rows is None:
-            rows = torch.arange(len(self._targets), device=self._targets.device)
-        else:
-            self._sources = [source.index_select(0, rows) for source in self._sources]
-            self._mask, self._targets = self._mask[rows], self._targets[rows]
-        kept = rows if parents is None else (rows[:, None] * self._beams + parents).flatten()
-        moved = (kept != torch.arange(len(kept), device=kept.device)).nonzero().squeeze(1)
-        for cache in self._caches:
-            written = cache[:, : self._time].flatten(1)
-            written.index_copy_(0, moved, written.index_select(0, kept[moved]))

@@ -115,8 +115,8 @@ class Engine:
         groups = Groups(
             self.backbone,
             sources,
-            sizes.to(device),
-            limits.to(device),
+            sizes,
+            limits,
             beams,
             search.agreement,
             self.use_vocabulary_mask,

@@ -11,6 +11,12 @@ from hf_runmt.model.constraints import Agreement, agree, keep_only
 from hf_runmt.model.products import bucket
 
 BLOCK = 32  # The number of columns is a multiple of this, for `best`.
+GPU_PATIENCE, GPU_FEWEST = 4, 64  # steps between looks at which groups have finished; groups worth dropping
+
+
+def _keeps_pace(device: torch.device) -> bool:
+    """Whether results can be read at no cost. On a GPU, reading one drains its queue of work."""
+    return device.type == "cpu"
 
 
 class Groups:
@@ -19,7 +25,7 @@ class Groups:
     Searches see only the tokens that some row may write, numbered as columns. `columns` gives their ids.
 
     Attributes:
-        limits: [groups], the most tokens before `</s>`.
+        device: The model's. `sizes` and `limits`, the most tokens before `</s>`, stay on the CPU.
         eos: The column of `</s>`.
     """
 
@@ -34,6 +40,7 @@ class Groups:
         masked: bool | None,
     ) -> None:
         self.limits, self.beams, self.steps = limits, beams, int(limits.max()) + 1
+        self.device, self._eager = sources.ids.device, _keeps_pace(sources.ids.device)
         self.most_sources, self._agreement, self._time = int(sizes.max()), agreement, 0
         self._arrange(sizes)
         allowed = backbone.allowed(sources, masked)
@@ -52,10 +59,10 @@ class Groups:
 
     def _arrange(self, sizes: Tensor) -> None:
         self._sizes = sizes
-        self._group_of_row = torch.repeat_interleave(sizes)
+        self._group_of_row = torch.repeat_interleave(sizes).to(self.device)
         # [groups, most sources]: a smaller group repeats its last row.
-        within = torch.arange(self.most_sources, device=sizes.device).minimum(sizes[:, None] - 1)
-        self._rows = (sizes.cumsum(0) - sizes)[:, None] + within
+        within = torch.arange(self.most_sources).minimum(sizes[:, None] - 1)
+        self._rows = ((sizes.cumsum(0) - sizes)[:, None] + within).to(self.device)
         self._runs = list(
             zip(*(part.tolist() for part in sizes.unique_consecutive(return_counts=True)), strict=True)
         )
@@ -67,9 +74,10 @@ class Groups:
         self._by_source = self._decoder.step(tokens).float().add_(self._penalty).log_softmax(-1)
         scores = self._by_source if self.most_sources == 1 else self._agreed()
         if self._time == 0:
-            scores[..., self.eos] = -math.inf
+            scores[..., self.eos].fill_(-math.inf)
         if self._time >= self._shortest:
-            keep_only(scores, (self.limits <= self._time).nonzero().squeeze(1), self.eos)
+            full = (self.limits <= self._time).nonzero().squeeze(1)
+            keep_only(scores, full.to(self.device, non_blocking=True), self.eos)
         self._time += 1
         return scores
 
@@ -88,11 +96,33 @@ class Groups:
         """[groups, choices, most sources]: the last step's log-probabilities under each source alone."""
         return self._by_source[self._rows[:, None], parents[..., None], chosen[..., None]]
 
-    def select(self, keep: Tensor | None, parents: Tensor | None = None) -> None:
-        """Keep the groups where `keep` is true, and continue their beams from `parents` [kept, beams]."""
+    def survivors(self, running: Tensor) -> Tensor | None:
+        """The groups to go on with, given which are `running`, or `None` for all of them.
+
+        Their number is one of a few sizes, so some that have finished may stay. Few change their places.
+        """
+        if not self._eager and self._time % GPU_PATIENCE and self._time < self.steps:
+            return None
+        running = running.cpu()
+        left = int(running.sum())
+        step = (
+            1 << max(0, left.bit_length() - 4)
+            if self._eager
+            else max(GPU_FEWEST, 1 << left.bit_length() >> 1)
+        )
+        size = -(-left // step) * step
+        if size >= len(self):
+            return None
+        kept, late = torch.arange(size), running[size:].nonzero().squeeze(1) + size
+        kept[(~running[:size]).nonzero().squeeze(1)[: len(late)]] = late
+        return kept[self._sizes[kept].argsort(stable=True)]
+
+    def select(self, kept: Tensor | None, parents: Tensor | None = None) -> None:
+        """Go on with the groups `kept`, and continue their beams from `parents` [kept, beams]."""
         rows = None
-        if keep is not None:
-            rows = keep[self._group_of_row].nonzero().squeeze(1)
-            self.limits, self._penalty = self.limits[keep], self._penalty.index_select(0, rows)
-            self._arrange(self._sizes[keep])
+        if kept is not None:
+            within = torch.arange(self.most_sources) < self._sizes[kept, None]
+            rows = self._rows[kept][within]
+            self.limits, self._penalty = self.limits[kept], self._penalty.index_select(0, rows)
+            self._arrange(self._sizes[kept])
         self._decoder.select(rows, None if parents is None else parents[self._group_of_row])

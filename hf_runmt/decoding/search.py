@@ -8,9 +8,6 @@ from torch import Tensor
 
 from hf_runmt.decoding.groups import BLOCK, Groups
 
-# Dropping rows copies the cache, so it waits until this share of them has finished.
-DROP_SHARE = 1 / 8
-
 
 @dataclass
 class Paths:
@@ -32,7 +29,7 @@ class Paths:
 
     @staticmethod
     def of(groups: Groups) -> "Paths":
-        return Paths.empty(len(groups), groups.beams, groups.steps, groups.most_sources, groups.limits.device)
+        return Paths.empty(len(groups), groups.beams, groups.steps, groups.most_sources, groups.device)
 
     def __getitem__(self, index: Tensor | tuple[Tensor, Tensor]) -> "Paths":
         return Paths(*(tensor[index] for tensor in vars(self).values()))
@@ -79,26 +76,24 @@ def single_search(groups: Groups, temperatures: Tensor) -> Paths:
     results, paths = Paths.of(groups), Paths.of(groups)
     alive = torch.arange(len(groups), device=temperatures.device)
     running = torch.ones_like(paths.lengths, dtype=torch.bool)
-    samples, chosen = bool(temperatures.any()), None
+    drawn, chosen = temperatures.nonzero().squeeze(1), None
     for time in range(groups.steps):
         log_probs = groups.step(chosen)
         _, parents, chosen = best(log_probs, torch.zeros_like(paths.scores), 1)
-        if samples:
-            drawn = temperatures[alive].nonzero().squeeze(1)
+        if len(drawn):
             chosen[drawn] = draw(log_probs[drawn, 0], temperatures[alive[drawn]])
         paths.columns[..., time] = chosen
         paths.scores += log_probs[:, 0].gather(1, chosen).where(running, 0)
         paths.source_scores += groups.source_scores(parents, chosen).where(running[..., None], 0)
         running &= chosen != groups.eos
         paths.lengths += running
-        left = int(running.sum())
-        if left <= len(alive) * (1 - DROP_SHARE):
+        if (kept := groups.survivors(running[:, 0])) is not None:
             results[alive] = paths
-            if left == 0:
+            if not len(kept):
                 break
-            keep = running[:, 0]
-            groups.select(keep)
-            alive, paths, chosen, running = alive[keep], paths[keep], chosen[keep], running[keep]
+            groups.select(kept)
+            alive, paths, chosen, running = alive[kept], paths[kept], chosen[kept], running[kept]
+            drawn = temperatures[alive].nonzero().squeeze(1)
     return results
 
 
@@ -121,28 +116,26 @@ def beam_search(groups: Groups, length_penalty: float) -> Paths:
         paths.columns[..., time], paths.lengths[:], paths.scores = columns, time, totals
         paths.source_scores += groups.source_scores(parents, columns)
         ends, divisor = columns == groups.eos, (time + 1) ** length_penalty
-        if ends[:, :width].any():
-            offered = (totals / divisor).where(ends, -math.inf)[:, :width]
-            ranks, order = torch.cat([ranks, offered], 1).topk(width)
-            finished = finished.beside(paths).pick(order)
-            finished.scores.masked_fill_(ranks.isinf(), -math.inf)
+        offered = (totals / divisor).where(ends, -math.inf)[:, :width]
+        ranks, order = torch.cat([ranks, offered], 1).topk(width)
+        finished = finished.beside(paths).pick(order)
+        finished.scores.masked_fill_(ranks.isinf(), -math.inf)
         scores, order = totals.masked_fill(ends, -math.inf).topk(width)
         live, parents, chosen = paths.pick(order), parents.gather(1, order), columns.gather(1, order)
         running = scores[:, 0] / divisor > ranks[:, -1]
         live.scores = scores.where(running[:, None], -math.inf)
-        left = int(running.sum())
-        if left > len(alive) * (1 - DROP_SHARE):
+        if (kept := groups.survivors(running)) is None:
             groups.select(None, parents)
             continue
         results[alive] = finished
-        if left == 0:
+        if not len(kept):
             break
-        groups.select(running, parents[running])
+        groups.select(kept, parents[kept])
         alive, finished, live, ranks, chosen = (
-            alive[running],
-            finished[running],
-            live[running],
-            ranks[running],
-            chosen[running],
+            alive[kept],
+            finished[kept],
+            live[kept],
+            ranks[kept],
+            chosen[kept],
         )
     return results

@@ -21,7 +21,13 @@ def attend(
 ) -> Tensor:
     """Inputs are [rows, length, heads, head width]; the result is [rows, length, width]."""
     query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=causal)
+    if query.is_cpu and torch.is_autocast_enabled("cpu"):  # The CPU's kernel is far slower below fp32.
+        with torch.autocast("cpu", enabled=False):
+            mixed = F.scaled_dot_product_attention(
+                query.float(), key.float(), value.float(), mask, dropout, is_causal=causal
+            )
+    else:
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=causal)
     return mixed.transpose(1, 2).flatten(2)
 
 

@@ -19,6 +19,7 @@ class RunmtConfig(PreTrainedConfig):
         max_position_embeddings: The longest sentence in tokens, `</s>` included.
         length_ratio, length_slack: Output stops at `length_ratio` x source tokens + `length_slack`.
         use_vocabulary_mask: Keep output to the target language's tokens, names and numbers.
+        sampled_softmax: The share of other languages' tokens that our trainers' loss draws at each step.
         trained_length: Longer lines are rare in training, so `Translator` splits them into sentences.
         directions: The `[source, target]` pairs that the model was trained to translate.
         masked_languages: Those in which its encoder was trained to fill in masked text.
@@ -46,6 +47,7 @@ class RunmtConfig(PreTrainedConfig):
         length_ratio: float = 2.0,
         length_slack: int = 10,
         use_vocabulary_mask: bool = True,
+        sampled_softmax: float = 1.0,
         trained_length: int | None = None,
         directions: Sequence[Sequence[str]] = (),
         masked_languages: Sequence[str] = (),
@@ -70,6 +72,7 @@ class RunmtConfig(PreTrainedConfig):
         self.length_ratio = length_ratio
         self.length_slack = length_slack
         self.use_vocabulary_mask = use_vocabulary_mask
+        self.sampled_softmax = sampled_softmax
         self.trained_length = trained_length
         self.directions = [list(direction) for direction in directions]
         self.masked_languages = list(masked_languages)

@@ -29,9 +29,9 @@ def length_limits(source_lengths: Tensor, ratio: float, slack: int, positions: i
 
 
 def keep_only(scores: Tensor, rows: Tensor, token: int) -> None:
-    """Leave `rows` no choice but `token`. Its score stays the model's own."""
+    """Leave the rows numbered `rows` no choice but `token`. Its score stays the model's own."""
     kept = scores[rows, ..., token]
-    scores[rows] = -math.inf
+    scores.index_fill_(0, rows, -math.inf)
     scores[rows, ..., token] = kept
 
 

@@ -24,7 +24,7 @@ class LengthLimits(LogitsProcessor):
         full = self.limits.repeat_interleave(len(scores) // len(self.limits)) < input_ids.shape[1]
         if full.any():
             scores = scores.clone()
-            keep_only(scores, full, self.eos_id)
+            keep_only(scores, full.nonzero().squeeze(1), self.eos_id)
         return scores
 
 

@@ -1,12 +1,14 @@
 """Weighted, label-smoothed cross-entropy that never holds a whole batch of logits."""
 
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .products import bucket, outer_sum, product
+from .products import bucket, outer_sum, product, working_type
 
 IGNORED = -100  # the label of a position that predicts nothing
 
@@ -33,17 +35,20 @@ class _Projected(torch.autograd.Function):
         losses = torch.empty_like(weights)
         d_states, d_bias = torch.empty_like(states), torch.zeros_like(bias)
         d_matrix = matrix.new_zeros(matrix.shape[::-1]).T  # laid out as `outer_sum` returns it
+        kind = working_type(states)
+        matrix, bias = matrix.to(kind), bias.to(kind)
         for start in range(0, len(states), rows):
             at = slice(start, start + rows)
             label, share, weight = labels[at, None], confidence[at, None], weights[at, None]
-            logits = product(states[at], matrix, bias).float()
-            errors = logits.softmax(-1)
-            log_total = logits.amax(-1) - errors.amax(-1).log()
+            logits = product(states[at], matrix, bias)
+            errors = logits.softmax(-1, dtype=kind)
+            log_total = logits.amax(-1).float() - errors.amax(-1).float().log()
             losses[at] = log_total - (share * logits.gather(1, label)).squeeze(1)
-            errors.scatter_add_(1, label, -share)
+            right = torch.arange(len(label), device=label.device)[:, None], label
+            errors[right] = (errors[right] - share).to(kind)
             d_states[at] = product(errors, matrix.T) * weight
             d_matrix += outer_sum(errors, states[at] * weight)
-            d_bias += weights[at] @ errors
+            d_bias += weights[at].to(kind) @ errors
         ctx.save_for_backward(d_states, d_matrix, d_bias)
         ctx.mark_non_differentiable(losses)
         return (losses * weights).sum(), losses
@@ -53,17 +58,56 @@ class _Projected(torch.autograd.Function):
         return *(saved * grads[0] for saved in ctx.saved_tensors), None, None, None
 
 
+def sample_columns(likely: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """The `likely` tokens and a `share` of the others, and what to add to each one's logit.
+
+    A sampled token stands for those left out, so the sum of the logits' exponentials is unbiased.
+    """
+    kept, others = likely.nonzero().squeeze(1), (~likely).nonzero().squeeze(1)
+    count = bucket(len(kept) + math.ceil(share * len(others))) - len(kept)
+    drawn = others[torch.randperm(len(others))[:count].to(others.device)]
+    offsets = torch.zeros(len(kept) + len(drawn), device=likely.device)
+    offsets[len(kept) :] = math.log(max(1, len(others)) / max(1, len(drawn)))
+    return torch.cat([kept, drawn]), offsets
+
+
+def _sharp(states: Tensor, matrix: Tensor, bias: Tensor, *by_token: Tensor) -> tuple[Tensor, Tensor]:
+    spare = bucket(len(states)) - len(states)
+    padded = [F.pad(values, (0, spare)) for values in by_token]
+    total, losses = _Projected.apply(F.pad(states, (0, 0, 0, spare)), matrix, bias, *padded)
+    return total, losses[: len(states)]
+
+
 def projected_cross_entropy(
-    states: Tensor, matrix: Tensor, bias: Tensor, labels: Tensor, smoothing: Tensor, weights: Tensor
+    states: Tensor,
+    matrix: Tensor,
+    bias: Tensor,
+    labels: Tensor,
+    smoothing: Tensor,
+    weights: Tensor,
+    parts: Sequence[tuple[Tensor, Tensor, Tensor]] = (),
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of the tokens' losses under logits `states @ matrix.T + bias`, and each loss.
 
-    `states` is [tokens, width]; `labels`, `smoothing` and `weights` are [tokens].
+    `states` is [tokens, width]; `labels`, `smoothing` and `weights` are [tokens]. Any `parts` share out the
+    tokens. Each is its rows and the result of `sample_columns`, which must hold their labels.
     """
-    count = len(states)
-    spare = bucket(count) - count
-    padded = [F.pad(values, (0, spare)) for values in (labels, 1 - smoothing, weights)]
-    total, losses = _Projected.apply(F.pad(states, (0, 0, 0, spare)), matrix, bias, *padded)
+    if parts:
+        total, losses = weights.new_zeros(()), torch.empty_like(weights)
+    else:
+        total, losses = _sharp(states, matrix, bias, labels, 1 - smoothing, weights)
+    for rows, columns, offsets in parts:
+        places = labels.new_empty(len(matrix))
+        places[columns] = torch.arange(len(columns), device=columns.device)
+        part, losses[rows] = _sharp(
+            states.index_select(0, rows),
+            matrix.index_select(0, columns),
+            bias.index_select(0, columns) + offsets,
+            places[labels[rows]],
+            1 - smoothing[rows],
+            weights[rows],
+        )
+        total = total + part
     # Smoothing needs only the mean logit, which is linear in the states.
     uniform = smoothing * ((states * matrix.mean(0)).sum(-1) + bias.mean())
-    return total - (uniform * weights).sum(), losses[:count] - uniform.detach()
+    return total - (uniform * weights).sum(), losses - uniform.detach()

@@ -18,7 +18,7 @@ from .constraints import Agreement, agree, in_names
 from .errors import UserError
 from .generation import RunmtGenerationMixin
 from .layers import Stack
-from .loss import IGNORED, projected_cross_entropy
+from .loss import IGNORED, projected_cross_entropy, sample_columns
 from .products import linear
 
 # Transformers renamed this field, and the matching keyword, within the versions that we support.
@@ -213,11 +213,12 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         translated = [index for index, block in enumerate(blocks) if block.target is not None]
         masked = [index for index, block in enumerate(blocks) if block.target is None]
         states = [self.predicting_states([blocks[i] for i in kind]) for kind in (translated, masked) if kind]
-        labels, weights, owners = [], [], []
+        labels, languages, weights, owners = [], [], [], []
         for index in translated + masked:
             block = blocks[index]
             predicted = block.labels != IGNORED
             labels.append(block.labels[predicted])
+            languages.append((block.target or block.source).languages.expand_as(predicted)[predicted])
             weights.append(block.weights[:, None].expand_as(predicted)[predicted])
             owners.append(torch.full_like(labels[-1], index))
         weight, owner = torch.cat(weights), torch.cat(owners)
@@ -229,8 +230,18 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             torch.cat(labels),
             smoothing,
             weight * scale,
+            self._sampled_parts(torch.cat(labels), torch.cat(languages)),
         )
         return total, weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
+
+    def _sampled_parts(self, labels: Tensor, languages: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Each language's predictions choose among its own tokens and a sample of the others."""
+        parts = []
+        for language in languages.unique().tolist() if self.config.sampled_softmax < 1 else ():
+            rows = (languages == language).nonzero().squeeze(1)
+            likely = self.language_tokens[language].index_fill(0, labels[rows], True)
+            parts.append((rows, *sample_columns(likely, self.config.sampled_softmax)))
+        return parts
 
     def predicting_states(self, blocks: Sequence[Block]) -> Tensor:
         states, packing = self.run_packed([block.source for block in blocks])

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)()  # Not every supported torch has it.
+_ONEDNN_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Torch's default, MKL, leaves AVX-512 unused on AMD processors. oneDNN does the same fp32 sums twice as fast.
-PREFER_ONEDNN = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+PREFER_ONEDNN = _ONEDNN_AVX512 and "AMD" in _PROCESSOR.get("cpu_name", "")
+# Intel's AVX-512 instruction for bf16 is no quicker than fp32, so there it takes AMX.
+FAST_BF16 = bool(
+    (PREFER_ONEDNN and _PROCESSOR.get("avx512_bf16")) or (_ONEDNN_AVX512 and _PROCESSOR.get("amx_bf16"))
 )
 SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outweighs its speed.
-# Decoding meets many shapes, and for smaller weights their kernels cost more memory than they save time.
-SMALLEST_DECODED = 2**17
 
 
 def bucket(count: int) -> int:
@@ -23,13 +23,18 @@ def bucket(count: int) -> int:
     return count if count < step else -(-count // step) * step
 
 
+def working_type(tensor: Tensor) -> torch.dtype:
+    """The type in which products with `tensor` are taken."""
+    kind = tensor.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
+
+
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     return (
         PREFER_ONEDNN
         and left.is_cpu
-        and left.dtype == right.dtype == torch.float32
         and left.numel() * len(right) >= SMALLEST_WORK
-        and not torch.is_autocast_enabled("cpu")
+        and working_type(left) == right.dtype == torch.float32
     )
 
 
@@ -59,12 +64,12 @@ class _Linear(torch.autograd.Function):
 
 def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear`."""
-    if not _suits_onednn(states, weight) or (
-        not torch.is_grad_enabled() and weight.numel() < SMALLEST_DECODED
-    ):
+    multiply: Any = F.linear
+    if _suits_onednn(states, weight):
+        multiply = _Linear.apply if torch.is_grad_enabled() else product
+    elif not states.is_cpu or working_type(states) == torch.float32:  # Torch gives other types to oneDNN.
         return F.linear(states, weight, bias)
     flat = states.reshape(-1, states.shape[-1])
-    multiply = _Linear.apply if torch.is_grad_enabled() else product
     if extra := bucket(len(flat)) - len(flat):
         result = multiply(F.pad(flat, (0, 0, 0, extra)), weight, bias)[:-extra]
     else:
