@@ -28,7 +28,9 @@ class Contenders:
         self.model, self.tokenizer = self.translator.backbone.model, self.translator.backbone.tokenizer
         self.model.config.trained_length = None  # Every side translates each line whole.
         self.lines = list(itertools.islice(read_lines(args.file), args.lines))
-        self.order = sorted(range(len(self.lines)), key=lambda n: len(self.tokenized([self.lines[n]]).input_ids[0]))
+        self.order = sorted(
+            range(len(self.lines)), key=lambda n: len(self.tokenized([self.lines[n]]).input_ids[0])
+        )
 
     def tokenized(self, lines: list[str], **options: Any) -> Any:
         return self.tokenizer(lines, src_lang=self.source, **options)
@@ -40,7 +42,9 @@ class Contenders:
     def ours(self, beams: int, size: int, masked: bool, bf16: bool = False) -> list[str]:
         translate = self.translator if masked else self.translator.without_mask()
         with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
-            parts = [translate(lines, self.source, self.target, num_beams=beams) for lines in self.batches(size)]
+            parts = [
+                translate(lines, self.source, self.target, num_beams=beams) for lines in self.batches(size)
+            ]
         return list(itertools.chain(*parts))
 
     def stock(self, beams: int, size: int, masked: bool, bf16: bool = False) -> list[str]:
@@ -89,7 +93,9 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--from", dest="source", required=True)
     parser.add_argument("--to", dest="target", required=True)
-    parser.add_argument("--agree", nargs=2, metavar=("LANG", "FILE"), help="the same lines in another language")
+    parser.add_argument(
+        "--agree", nargs=2, metavar=("LANG", "FILE"), help="the same lines in another language"
+    )
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--lines", type=int, default=1000)
     parser.add_argument("--repeats", type=int, default=3)
@@ -128,7 +134,10 @@ def races(each: Contenders, case: str, beams: int, args: argparse.Namespace) -> 
             for size in ((32, whole) if DEVICE == "cpu" else ())
         }
     options = case != "fp32", case == "bf16"
-    peers = {f"generate by {rows // beams}": partial(each.stock, beams, rows // beams, *options) for rows in BATCHES}
+    peers = {
+        f"generate by {rows // beams}": partial(each.stock, beams, rows // beams, *options)
+        for rows in BATCHES
+    }
     return {case: {"ours": partial(each.ours, beams, whole, *options), **peers}}
 
 

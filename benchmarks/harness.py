@@ -33,7 +33,9 @@ def peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-def race(case: str, contenders: Mapping[str, Callable[[], object]], repeats: int, memory: bool = False) -> None:
+def race(
+    case: str, contenders: Mapping[str, Callable[[], object]], repeats: int, memory: bool = False
+) -> None:
     """Print each call's seconds after one warm-up, and how the first compares with the best of the others.
 
     Contenders alternate, so a slow spell hits them alike. With `memory`, the first and that best one each

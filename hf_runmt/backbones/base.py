@@ -9,10 +9,12 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
+from hf_runmt.backbones.allocator import keep_freed_memory
 from hf_runmt.batches import Batch, Masked, Search, Sentences
 from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
 from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import normalize
+from hf_runmt.model.products import fixed_weights
 
 
 @dataclasses.dataclass
@@ -67,6 +69,7 @@ class Backbone(abc.ABC):
     trains: ClassVar[frozenset[str]] = frozenset({"pairs"})
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
+        keep_freed_memory()
         self.model, self.tokenizer = model, tokenizer
         self.vocabulary = describe_vocabulary(tokenizer)
 
@@ -102,7 +105,7 @@ class Backbone(abc.ABC):
         training = self.model.training
         self.model.eval()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), fixed_weights():
                 yield
         finally:
             self.model.train(training)

@@ -3,12 +3,16 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hf_runmt.backbones import graphs
 from hf_runmt.model.attention import Projection, attend
 from hf_runmt.model.modeling_runmt import Tokens
 from hf_runmt.model.products import linear, working_type
+
+
+def _by_head(stored: Tensor) -> Tensor:
+    return stored.permute(0, 3, 1, 2, 4)
 
 
 class StaticDecoder:
@@ -23,18 +27,24 @@ class StaticDecoder:
     ) -> None:
         rows, device, weight = len(targets), targets.device, model.embeddings.weight
         self._model, self._beams, self._targets = model, beams, targets[:, None].clone()
-        self._matrix = weight.index_select(0, columns).to(working_type(weight))
-        self._bias = model.output_bias[columns].to(self._matrix.dtype)
+        self._matrix = nn.Parameter(weight.index_select(0, columns), requires_grad=False)
+        self._bias = model.output_bias[columns]
         states, packing = model.run_packed([source])
-        kind = torch.float32 if weight.is_cpu else self._matrix.dtype  # as `attend` works
-        # For each layer, [rows, slots, keys and values, heads, head width].
+        kind = torch.float32 if weight.is_cpu else working_type(weight)  # as `attend` works
+        # For each layer, [rows, slots, keys and values, heads, head width], stored head by head.
         self._sources = [
-            packing.pad(layer.source_attention.project(states).to(kind))[0] for layer in model.decoder.layers
+            _by_head(
+                packing.pad(layer.source_attention.project(states).to(kind))[0]
+                .permute(0, 2, 3, 1, 4)
+                .contiguous()
+            )
+            for layer in model.decoder.layers
         ]
         like, self._fixed = self._sources[0], graphs.usable(device)
         # A graph attends to every slot, and masks those that are not yet written.
         allocate = like.new_zeros if self._fixed else like.new_empty
-        self._caches = [allocate(rows, steps * beams, *like.shape[2:]) for _ in self._sources]
+        heads, width = like.shape[3:]
+        self._caches = [_by_head(allocate(rows, 2, heads, steps * beams, width)) for _ in self._sources]
         self._real = like.new_zeros(source.mask.shape).masked_fill_(~source.mask, -torch.inf)[:, None, None]
         self._visible = like.new_full((rows, beams, steps * beams), -torch.inf)
         self._own = like.new_full((beams, beams), -torch.inf).fill_diagonal_(0)

@@ -1,5 +1,8 @@
 """Matrix products, through whichever of torch's CPU libraries is quicker on this processor."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -15,6 +18,8 @@ FAST_BF16 = bool(
     (PREFER_ONEDNN and _PROCESSOR.get("avx512_bf16")) or (_ONEDNN_AVX512 and _PROCESSOR.get("amx_bf16"))
 )
 SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outweighs its speed.
+
+_ready: ContextVar[dict[Tensor, tuple[Tensor, Tensor]] | None] = ContextVar("ready", default=None)
 
 
 def bucket(count: int) -> int:
@@ -38,10 +43,14 @@ def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     )
 
 
+def _onednn(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
+
+
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """`left @ right.T + bias` for matrices, with no gradient."""
     if _suits_onednn(left, right):
-        return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+        return _onednn(left, right, bias)
     return F.linear(left, right, bias)
 
 
@@ -58,23 +67,43 @@ class _Linear(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-        (states, weight), grad = ctx.saved_tensors, grads[0].contiguous()
-        return product(grad, weight.T), outer_sum(grad, states), grad.sum(0)
+        (states, weight), grad = ctx.saved_tensors, grads[0].reshape(-1, grads[0].shape[-1]).contiguous()
+        return product(grad, weight.T).view_as(states), outer_sum(grad, states.flatten(0, -2)), grad.sum(0)
+
+
+@contextlib.contextmanager
+def fixed_weights() -> Iterator[None]:
+    """No weight changes in here, so each is converted and laid out for its products only once."""
+    token = _ready.set({})
+    try:
+        yield
+    finally:
+        _ready.reset(token)
+
+
+def _made_ready(weight: Tensor, bias: Tensor, kind: torch.dtype) -> tuple[Tensor, Tensor]:
+    weight = weight.to(kind)
+    if PREFER_ONEDNN and weight.is_cpu and (kind == torch.float32 or (kind == torch.bfloat16 and FAST_BF16)):
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
+    return weight, bias.to(kind)
 
 
 def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """`F.linear`."""
-    multiply: Any = F.linear
-    if _suits_onednn(states, weight):
-        multiply = _Linear.apply if torch.is_grad_enabled() else product
-    elif not states.is_cpu or working_type(states) == torch.float32:  # Torch gives other types to oneDNN.
+    kind, ready = working_type(states), _ready.get()
+    if kind == weight.dtype == torch.float32 and not _suits_onednn(states, weight):
         return F.linear(states, weight, bias)
-    flat = states.reshape(-1, states.shape[-1])
-    if extra := bucket(len(flat)) - len(flat):
-        result = multiply(F.pad(flat, (0, 0, 0, extra)), weight, bias)[:-extra]
-    else:
-        result = multiply(flat, weight, bias)
-    return result.view(*states.shape[:-1], -1)
+    multiply: Any = _Linear.apply if kind == weight.dtype == torch.float32 else F.linear
+    if ready is not None and isinstance(weight, nn.Parameter):
+        if weight not in ready:
+            ready[weight] = _made_ready(weight, bias, kind)
+        states, (weight, bias) = states.to(kind), ready[weight]
+        multiply = _onednn if weight.is_mkldnn else F.linear
+    rows = states.numel() // states.shape[-1]
+    if not states.is_cpu or not (extra := bucket(rows) - rows):  # On a CPU, other types go to oneDNN too.
+        return multiply(states, weight, bias)
+    padded = F.pad(states.reshape(rows, -1), (0, 0, 0, extra))
+    return multiply(padded, weight, bias)[:rows].view(*states.shape[:-1], -1)
 
 
 class Linear(nn.Linear):
