@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import importlib
 import io
 import json
@@ -123,6 +124,9 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
         "--no_vocabulary_mask", action="store_true", help="allow the tokens of every language"
     )
     parser.add_argument("--encoding", default="utf-8", help="of the input (default: utf-8); output is UTF-8")
+    parser.add_argument(
+        "--bf16", action="store_true", help="quicker on a GPU; a few lines come out differently"
+    )
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
 
@@ -238,6 +242,18 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return args
 
 
+def _load(module: str) -> Any:
+    """Imports make a million lasting objects, which the collector would otherwise scan again and again."""
+    if module not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(module)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[module]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     logger, handler = logging.getLogger("hf_runmt"), logging.StreamHandler()
     logger.addHandler(handler)
@@ -247,7 +263,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")
         module = "train" if args.command in ("quickstart", "prepare") else args.command
-        importlib.import_module(f"hf_runmt.commands.{module}").run(args)
+        _load(f"hf_runmt.commands.{module}").run(args)
     except BrokenPipeError:  # The reader, such as head, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

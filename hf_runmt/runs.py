@@ -33,7 +33,9 @@ from hf_runmt.layout import (
     write_text,
 )
 from hf_runmt.model.errors import UserError
-from hf_runmt.planning import Hardware, describe_plan, plan, pretrained_advice
+from hf_runmt.planning.advice import describe_plan, pretrained_advice
+from hf_runmt.planning.planner import plan
+from hf_runmt.planning.sizes import Hardware
 from hf_runmt.publishing.cards import CARD, Training, model_card
 from hf_runmt.recipe import FILE_KEYS, Recipe, load_recipe, to_plain, to_yaml
 from hf_runmt.training.arguments import refuse_unsupported_launch

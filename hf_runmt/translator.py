@@ -46,6 +46,7 @@ class Translator:
     Args:
         use_vocabulary_mask: Overrides the model's saved setting.
         responder: Translates in place of the model, as a lexicon can.
+        bf16: Multiply in bfloat16.
     """
 
     def __init__(
@@ -54,9 +55,10 @@ class Translator:
         tokenizer: Any,
         use_vocabulary_mask: bool | None = None,
         responder: Responder | None = None,
+        bf16: bool = False,
     ) -> None:
         self.backbone = backbone_for(model, tokenizer)
-        self._respond = responder or Engine(self.backbone, use_vocabulary_mask)
+        self._respond = responder or Engine(self.backbone, use_vocabulary_mask, bf16)
         self._warned: set[tuple[str, str]] = set()
 
     @classmethod
@@ -65,6 +67,7 @@ class Translator:
         name: str | Path,
         device: str | torch.device | None = None,
         use_vocabulary_mask: bool | None = None,
+        bf16: bool = False,
     ) -> "Translator":
         """Load a run's folder or any saved checkpoint, on a GPU if there is one."""
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
@@ -75,7 +78,7 @@ class Translator:
 
         def load(subfolder: str = "") -> Translator:
             model, tokenizer = load_model(name, subfolder)
-            return cls(model.to(device), tokenizer, use_vocabulary_mask)
+            return cls(model.to(device), tokenizer, use_vocabulary_mask, bf16=bf16)
 
         if path := find_file(name, DIRECTIONS):
             return SeparateModels(
@@ -106,7 +109,7 @@ class Translator:
     def without_mask(self) -> "Translator":
         other = copy.copy(self)
         if isinstance(self._respond, Engine):
-            other._respond = Engine(self.backbone, use_vocabulary_mask=False)
+            other._respond = Engine(self.backbone, False, self._respond.bf16)
         return other
 
     def serves(self, source: str, target: str) -> bool:

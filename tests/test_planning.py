@@ -6,7 +6,10 @@ import pytest
 from hf_runmt import DataSettings
 from hf_runmt.cli import parse
 from hf_runmt.objectives import MLM
-from hf_runmt.planning import Hardware, plan, pretrained_advice, share_steps
+from hf_runmt.planning.advice import pretrained_advice
+from hf_runmt.planning.planner import plan
+from hf_runmt.planning.schedules import share_steps
+from hf_runmt.planning.sizes import Hardware
 from hf_runmt.recipe import Recipe
 from hf_runmt.training.stages import Stage
 
@@ -35,6 +38,7 @@ def labels(recipe, *names):
         ("fa-es", "fa es", "joint", "lexicon joint"),
         ("fa-es", "es", "joint", "lexicon joint"),
         ("fa-es en-es", "fa", "joint", "lexicon joint"),
+        ("en-x1 en-x2 en-x3 en-x4 en-x5 en-x6", "", "runmt", "supervised self-training"),
         ("en-fr", "", "supervised", "supervised"),
         ("en-fr-ro", "", "supervised", "supervised"),
     ],

@@ -14,7 +14,9 @@ from hf_runmt.translator import LINES_AT_ONCE, Translation, Translator
 
 def load_translator(args: argparse.Namespace) -> Translator:
     transformers.logging.disable_progress_bar()
-    return Translator.from_pretrained(args.model, args.device, False if args.no_vocabulary_mask else None)
+    return Translator.from_pretrained(
+        args.model, args.device, False if args.no_vocabulary_mask else None, args.bf16
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -13,7 +13,7 @@ from hf_runmt.data.survey import Survey, survey
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import find_language
 from hf_runmt.objectives import OBJECTIVES
-from hf_runmt.planning import choose_method
+from hf_runmt.planning.schedules import choose_method
 from hf_runmt.recipe import Recipe, build_recipe, merged, read_recipe, to_plain
 from hf_runmt.runs import checked_plan
 from hf_runmt.settings import build, mapping, refuse_unknown

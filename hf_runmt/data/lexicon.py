@@ -5,17 +5,20 @@ import json
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import Tensor
 
 from hf_runmt.batches import Sentences
 from hf_runmt.data.alignment import align_words
-from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.induction import match_words
 from hf_runmt.data.words import Word, WordText, split_words
 from hf_runmt.layout import write_text
 from hf_runmt.model.errors import UserError
+
+if TYPE_CHECKING:
+    from hf_runmt.data.corpora import Corpora
 
 CANDIDATES = 4
 ALIGNED_TOKENS = 150_000  # The work of aligning grows with this times the length of a sentence.
@@ -29,7 +32,7 @@ class Lexicon:
         self.tables = tables
 
     @classmethod
-    def induce(cls, corpora: Corpora, pairs: Sequence[tuple[str, str]], parallel: bool = True) -> "Lexicon":
+    def induce(cls, corpora: "Corpora", pairs: Sequence[tuple[str, str]], parallel: bool = True) -> "Lexicon":
         """Both directions of each of `pairs`. Their parallel text, if any, helps unless `parallel` is off."""
         texts = {language: WordText(corpora, language) for language in set(itertools.chain(*pairs))}
         tables = {}

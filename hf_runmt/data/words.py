@@ -3,10 +3,12 @@
 import collections
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hf_runmt.data.corpora import Corpora
+if TYPE_CHECKING:  # Translating needs no datasets, which is slow to import.
+    from hf_runmt.data.corpora import Corpora
 
 MAX_TOKENS = 1_000_000
 MAX_WORDS = 6000
@@ -30,7 +32,7 @@ class WordText:
     stream: The text as indices into `words`, with `edge` around sentences and `edge + 1` for other words.
     """
 
-    def __init__(self, corpora: Corpora, language: str) -> None:
+    def __init__(self, corpora: "Corpora", language: str) -> None:
         self._continues = corpora.vocabulary.continues_word.tolist()
         sample = corpora.sample([language], MAX_TOKENS)
         sentences = [list(split_words(ids.tolist(), self._continues)) for (ids,) in sample]

@@ -1,6 +1,7 @@
 """Answers any number of requests with as few decodes as memory allows."""
 
 import collections
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -26,10 +27,13 @@ class Engine:
 
     Args:
         use_vocabulary_mask: Overrides the model's saved setting.
+        bf16: Multiply in bfloat16. Otherwise the caller's autocast, if any, applies.
     """
 
-    def __init__(self, backbone: Backbone, use_vocabulary_mask: bool | None = None) -> None:
-        self.backbone, self.use_vocabulary_mask = backbone, use_vocabulary_mask
+    def __init__(
+        self, backbone: Backbone, use_vocabulary_mask: bool | None = None, bf16: bool = False
+    ) -> None:
+        self.backbone, self.use_vocabulary_mask, self.bf16 = backbone, use_vocabulary_mask, bf16
         self._most_rows = GPU_BUDGET[0]  # It falls if memory runs out.
 
     def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
@@ -40,7 +44,12 @@ class Engine:
                 request
             )
         replies: dict[Request, Hypotheses] = {}
-        with self.backbone.evaluating():
+        precision = (
+            torch.autocast(self.backbone.model.device.type, torch.bfloat16)
+            if self.bf16
+            else contextlib.nullcontext()
+        )
+        with self.backbone.evaluating(), precision:
             for pool in pools.values():
                 replies.update(zip(pool, self._answer(pool), strict=True))
         return [replies[request] for request in requests]

@@ -30,9 +30,11 @@ def metric_for(name: str, language: str, lowercase: bool = False) -> tuple[Any, 
     language = canonical_language(language)
     base = language.partition("-")[0]
 
+    def words(text: str) -> str:
+        return " ".join(paper_words(without_diacritics(text) if base == "ro" else text, language))
+
     def as_in_the_papers(lines: Lines) -> Lines:
-        texts = (normalize(line, language) for line in lines)
-        return [" ".join(paper_words(without_diacritics(t) if base == "ro" else t, language)) for t in texts]
+        return [line and words(normalize(line, language)) for line in lines]  # A missing reference is None.
 
     if name == "tokenized_bleu":
         return BLEU(lowercase, force=True, tokenize="none", smooth_method="none"), as_in_the_papers

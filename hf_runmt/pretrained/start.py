@@ -19,11 +19,12 @@ from hf_runmt.pretrained.settings import Base, PretrainedSettings
 
 _SEARCH = ("num_beams", "length_penalty")
 _ANY = ("dropout", "attention_dropout", *_SEARCH)
+_OURS = (*_ANY, "use_vocabulary_mask", "sampled_softmax")
 # The keys of a recipe's `model` section that each kind of pretrained model leaves open.
 OPEN_KEYS = {
     "translator": _ANY,
-    "own": (*_ANY, "use_vocabulary_mask"),
-    "encoder": (*_ANY, "use_vocabulary_mask", "encoder_layers", "decoder_layers", "max_position_embeddings"),
+    "own": _OURS,
+    "encoder": (*_OURS, "encoder_layers", "decoder_layers", "max_position_embeddings"),
 }
 
 

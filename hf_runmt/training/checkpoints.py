@@ -32,6 +32,12 @@ def discard(checkpoint: Path) -> None:
     shutil.rmtree(drafts)
 
 
+def discard_all(folder: Path) -> None:
+    shutil.rmtree(folder / DRAFTS, ignore_errors=True)  # what a kill left of the last one
+    for checkpoint in checkpoints(folder):
+        discard(checkpoint)
+
+
 class CheckpointingTrainer(Seq2SeqTrainer):
     """The parent writes checkpoints in place, and then resumes from one that was cut short."""
 

@@ -20,7 +20,7 @@ from hf_runmt.objectives import Objective
 from hf_runmt.pretrained.lora import merged
 from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
-from hf_runmt.training.checkpoints import checkpoints, discard
+from hf_runmt.training.checkpoints import checkpoints, discard_all
 from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
 logger = logging.getLogger(__name__)
@@ -148,8 +148,8 @@ def train_once(args: RunmtTrainingArguments, build: Callable[[], RoundTrainer]) 
         if state.is_main_process:
             _finish(trainer, result)
     state.wait_for_everyone()
-    for checkpoint in checkpoints(result.parent) if state.is_main_process else ():
-        discard(checkpoint)
+    if state.is_main_process:
+        discard_all(result.parent)
     return result
 
 

@@ -238,3 +238,9 @@ def test_mbart_agreement_is_the_mean_of_probabilities(mbart):
         chances[0, 2] = 0
         assert chances.argmax(-1).tolist() == output
     assert reply.tolist() != single[0].tolist()
+
+
+def test_bf16_gives_nearly_the_same_scores(backbone):
+    request = ask(backbone, ["aa"], "cc", length_ratio=0, length_slack=1)
+    full, half = (Engine(backbone, bf16=bf16)([request])[0].scores for bf16 in (False, True))
+    assert 0 < (full - half).abs().median() < 0.1

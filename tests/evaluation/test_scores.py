@@ -141,3 +141,12 @@ def test_significance():
     baseline = ["x x x"] * 7 + REFERENCES[7:]
     system = [*REFERENCES[:7], "x x x", *REFERENCES[8:]]
     assert tested(baseline, system)["sign"] == pytest.approx(2 * (math.comb(8, 0) + math.comb(8, 1)) / 2**8)
+
+
+def test_a_blank_line_in_one_reference_is_a_missing_one(cli, tmp_path):
+    lines = ["The cat sat on the mat.", "A dog ran over the hill."]
+    files = [tmp_path / name for name in "abc"]
+    for path, text in zip(files, [lines, lines, [lines[0], ""]], strict=True):
+        path.write_text("\n".join(text) + "\n")
+    scores = json.loads(cli("score", *files, "--lang", "en", "--metrics", "bleu,tokenized_bleu", "--json")[1])
+    assert scores["bleu"] == scores["tokenized_bleu"] == pytest.approx(100)

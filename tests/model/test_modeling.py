@@ -19,7 +19,10 @@ from transformers import (
     XLMModel,
 )
 
-from hf_runmt import RunmtConfig, RunmtForConditionalGeneration, Translator, UserError
+from hf_runmt import RunmtConfig, RunmtForConditionalGeneration, Translator, UserError, new_model
+from hf_runmt.backbones import backbone_for
+from hf_runmt.backbones.base import Term
+from hf_runmt.batches import Pairs
 from hf_runmt.model.layers import dropout
 from hf_runmt.model.loss import projected_cross_entropy
 
@@ -218,3 +221,20 @@ def test_the_decoder_can_start_from_the_encoder(backbone):
     model.copy_encoder_to_decoder()
     decoder = model.decoder.state_dict()
     assert all(decoder[name].equal(weights) for name, weights in model.encoder.state_dict().items())
+
+
+def test_the_sampled_softmax_has_the_full_ones_mean_gradient(corpora):
+    backbone = backbone_for(new_model(corpora, toy.TINY), corpora.tokenizer)
+    model, sides = backbone.model, [toy.sentences(backbone, name) for name in ("aa", "bb")]
+    terms = [Term(Pairs(*sides), smoothing=0.1), Term(Pairs(*sides[::-1]), scale=2)]
+
+    def gradient(share):
+        model.config.sampled_softmax = share
+        return torch.autograd.grad(backbone.loss(model, terms)[0], model.output_bias)[0]
+
+    torch.manual_seed(0)
+    full, draws = gradient(1), torch.stack([gradient(0.25) for _ in range(150)])
+    unseen = ~model.language_tokens.any(0)
+    unseen[model.config.eos_token_id] = False
+    assert (draws[0] - full)[unseen].norm() > full[unseen].norm() > 5 * (draws.mean(0) - full)[unseen].norm()
+    assert (draws.mean(0) - full).norm() < 0.05 * full.norm()

@@ -40,3 +40,24 @@ def test_buckets_are_few_and_waste_little():
     sizes = {count: products.bucket(count) for count in range(20_000)}
     assert all(count <= size <= max(count + 7, count * 17 / 16) for count, size in sizes.items())
     assert len(set(sizes.values())) < 150
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_packed_weights_give_the_same_products_and_are_not_kept(bf16):
+    layer, states = products.Linear(24, 40), torch.randn(3, 7, 24)
+    for _ in range(2):
+        layer.weight.data.normal_()
+        with torch.no_grad(), torch.autocast("cpu", enabled=bf16):
+            expected = F.linear(states, layer.weight, layer.bias)
+            with products.fixed_weights():
+                torch.testing.assert_close(layer(states), expected)
+
+
+def test_the_loss_in_bf16_has_nearly_the_same_gradient():
+    inputs = [torch.randn(size, requires_grad=True) for size in [(601, 8), (900, 8), 900]]
+    rest = torch.randint(900, (601,)), torch.full((601,), 0.1), torch.rand(601)
+    gradients = []
+    for bf16 in (False, True):
+        with torch.autocast("cpu", enabled=bf16):
+            gradients.append(torch.autograd.grad(projected_cross_entropy(*inputs, *rest)[0], inputs))
+    assert all(0 < (half - full).norm() < 0.02 * full.norm() for full, half in zip(*gradients, strict=True))

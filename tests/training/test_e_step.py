@@ -7,6 +7,7 @@ from datasets import concatenate_datasets, load_dataset
 from reference import Reference
 
 from hf_runmt.batches import Hypotheses
+from hf_runmt.decoding import Engine
 from hf_runmt.training.joint import e_step as module
 from hf_runmt.training.joint.e_step import back_translate, e_step, weigh
 from hf_runmt.training.joint.settings import JointSettings
@@ -49,7 +50,7 @@ def test_scores_equal_teacher_forcing(backbone, monkeypatch, sample):
 
 def test_a_model_that_only_loops_gets_no_weight(backbone):
     backbone.model.output_bias.data[backbone.encode_text(toy.lines("aa", 1, 0), "aa")[0][0]] = 100
-    table = back_translate(backbone, toy.sentences(backbone, "cc"), "aa", settings(k=1))
+    table = back_translate(Engine(backbone), toy.sentences(backbone, "cc"), "aa", settings(k=1))
     assert set(table["weight"].to_pylist()) == set(table["usable"].to_pylist()) == {0}
 
 

@@ -83,7 +83,9 @@ def test_one_translation_of_weight_one_is_back_translation(corpora, backbone, tr
     trainer_for(pairs("bb", "aa", 400, 1), arguments={"max_steps": 60, "learning_rate": 1e-2}).train()
     backbone.model.eval()
     text = toy.sentences(backbone, "bb")
-    table = back_translate(backbone, text, "aa", JointSettings(("aa", "bb"), k=1, beam=1, weights="none"))
+    table = back_translate(
+        Engine(backbone), text, "aa", JointSettings(("aa", "bb"), k=1, beam=1, weights="none")
+    )
     objective = BackTranslation("bb", "aa")
     ((batch,),) = answer_all([objective.pairs(text)], Engine(backbone))
     assert batch.usable.all()

@@ -167,20 +167,29 @@ def test_bf16_is_close_to_fp32(corpora, tmp_path):
 
 TWO_PROCESSES = """
 import sys, torch, toy
+from datasets import Dataset
 from hf_runmt import *
 from hf_runmt.objectives import *
 corpora = Corpora(sys.argv[1])
 args = RunmtTrainingArguments(sys.argv[2], max_steps=3, optim="sgd", learning_rate=0.1, use_cpu=True,
     save_strategy="no", logging_steps=1, gradient_accumulation_steps=int(sys.argv[3]))
-objectives = [Supervised("aa", "bb", batch_size=7), RABT("aa", "bb", "cc", batch_size=4)]
-trainer = RunmtTrainer(toy.random_model(corpora), args, train_dataset=corpora, objectives=objectives)
+model = toy.random_model(corpora)
+if sys.argv[4] == "runmt":
+    objectives = [Supervised("aa", "bb", batch_size=7), RABT("aa", "bb", "cc", batch_size=4)]
+    trainer = RunmtTrainer(model, args, train_dataset=corpora, objectives=objectives)
+else:
+    pairs = Dataset.from_dict({"source": toy.lines("aa", 90, 1), "target": toy.lines("cc", 90, 1),
+        "source_language": ["aa"] * 90, "target_language": ["cc"] * 90,
+        "weight": [n / 90 for n in range(1, 91)], "synthetic": [n % 3 > 0 for n in range(90)]})
+    trainer = JointTrainer(model, args, train_dataset=pairs, corpora=corpora, batch_size=9)
 trainer.train()
 if args.process_index == 0:
     torch.save(trainer.model.state_dict(), sys.argv[2] + "/weights")
 """
 
 
-def test_two_processes_equal_one_that_accumulates(corpora, tmp_path, monkeypatch):
+@pytest.mark.parametrize("method", ["runmt", "joint"])
+def test_two_processes_equal_one_that_accumulates(corpora, tmp_path, monkeypatch, method):
     monkeypatch.setenv("PYTHONPATH", str(Path(toy.__file__).parent))
     (tmp_path / "script.py").write_text(TWO_PROCESSES)
     launchers = {
@@ -189,7 +198,7 @@ def test_two_processes_equal_one_that_accumulates(corpora, tmp_path, monkeypatch
     }
     for steps, launcher in launchers.items():
         command = [sys.executable, *launcher, tmp_path / "script.py", corpora.folder, tmp_path / steps, steps]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+        done = subprocess.run([*command, method], capture_output=True, text=True, timeout=300)
         assert done.returncode == 0, done.stderr
     one, two = (torch.load(tmp_path / steps / "weights") for steps in launchers)
     torch.testing.assert_close(one, two, atol=1e-5, rtol=1e-4)

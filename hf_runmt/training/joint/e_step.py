@@ -68,15 +68,16 @@ def weigh(hypotheses: Hypotheses, k: int, weighting: Weighting) -> Tensor:
     return weights.where(hypotheses.usable, 0)
 
 
-def back_translate(backbone: Backbone, text: Sentences, into: str, settings: JointSettings) -> pa.Table:
+def back_translate(engine: Engine, text: Sentences, into: str, settings: JointSettings) -> pa.Table:
     """Pairs whose targets are `text` and whose sources are the model's translations of it."""
+    backbone = engine.backbone
     k, saved = settings.k, backbone.default_search()
     if settings.sample:
         search: Search = dataclasses.replace(saved, num_beams=1, sample=True)
         request = Request([text.take(torch.arange(len(text)).repeat_interleave(k))], into, search)
     else:
         request = Request([text], into, dataclasses.replace(saved, num_beams=settings.beam, n_best=k))
-    (found,) = Engine(backbone)([request])
+    (found,) = engine([request])
     sources = backbone.decode_text(found)
     found = dataclasses.replace(found, usable=found.usable & torch.tensor(list(map(bool, sources))))
     columns = {
@@ -109,7 +110,7 @@ def e_step(
 
     Processes share out the files. One that exists is whole, and is not made again.
     """
-    state = PartialState()
+    state, engine = PartialState(), Engine(backbone)
     folder.mkdir(parents=True, exist_ok=True)
     shards = _shards(texts, settings.iteration_sentences, folder / f"{into}-{language}")
     mine = [shard for shard in shards[state.process_index :: state.num_processes] if not shard.path.exists()]
@@ -124,7 +125,7 @@ def e_step(
             with ArrowWriter(path=str(draft), schema=SCHEMA) as writer:
                 for rows in shard.rows(iteration):
                     text = Sentences.of(shard.corpus.read(language, rows), language, backbone.vocabulary)
-                    writer.write_table(back_translate(backbone, text, into, settings))
+                    writer.write_table(back_translate(engine, text, into, settings))
                     bar.update(len(rows))
                 writer.finalize()
             draft.replace(shard.path)

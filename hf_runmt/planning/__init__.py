@@ -1,0 +1,1 @@
+"""Picks the method, the model's size and the schedule from the data and the hardware."""

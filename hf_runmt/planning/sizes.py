@@ -1,0 +1,115 @@
+"""How large a model, and how long a schedule, suit the text and the hardware."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from hf_runmt.model.products import FAST_BF16
+from hf_runmt.pretrained.encoders import encoder_shape
+from hf_runmt.pretrained.settings import Base, PretrainedSettings
+from hf_runmt.recipe import Method
+
+SAMPLED_SOFTMAX = 0.1
+NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
+
+
+@dataclass(frozen=True)
+class Hardware:
+    accelerated: bool = False
+    bf16: bool = False
+    processes: int = 1
+
+    @classmethod
+    def here(cls, use_cpu: bool = False) -> "Hardware":
+        processes = int(os.environ.get("WORLD_SIZE", 1))
+        if use_cpu or not torch.cuda.is_available():
+            return cls(False, FAST_BF16, processes)
+        return cls(True, torch.cuda.is_bf16_supported(including_emulation=False), processes)
+
+
+@dataclass(frozen=True)
+class Size:
+    """A model for up to `words` of text, with the most tokens in its vocabulary and in its rounds."""
+
+    words: float
+    width: int
+    layers: int
+    heads: int
+    vocabulary: int
+    round_tokens: int
+    learning_rate: float
+
+
+CPU_SIZES = Size(5e6, 128, 2, 2, 12_288, 1650, 7e-3), Size(math.inf, 256, 3, 4, 16_384, 4000, 1.5e-3)
+GPU_SIZES = (
+    Size(5e6, 256, 3, 4, 32_768, 8000, 2e-3),
+    Size(5e8, 512, 6, 8, 32_768, 24_000, 7e-4),
+    Size(math.inf, 1024, 6, 8, 60_000, 24_000, 3e-4),
+)
+
+
+def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int:
+    passes, most = (40, 300_000) if hardware.accelerated else (8, 20_000)
+    steps = passes * words / (size.round_tokens * hardware.processes)
+    if method in ("supervised", "joint"):  # The less text, the more passes it takes to reach its peak.
+        steps = max(steps, 7 * math.sqrt(words))
+    return int(round(min(max(steps, 500), most), -1))
+
+
+def dropout_for(method: Method, words: int, hardware: Hardware) -> float:
+    """Stored pairs are read many times over. Those made in each round are never quite the same twice."""
+    if method in ("supervised", "joint"):
+        return 0.3 if words < 1e5 else 0.2 if words < 1e6 else 0.1
+    return 0.1 if hardware.accelerated else 0.0
+
+
+def shape(size: Size, dropout: float, given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "d_model": size.width,
+        "ffn_dim": 4 * given.get("d_model", size.width),
+        "encoder_layers": size.layers,
+        "decoder_layers": size.layers,
+        "num_attention_heads": size.heads,
+        "activation_function": "relu",
+        "dropout": dropout,
+        "sampled_softmax": SAMPLED_SOFTMAX,
+    }
+
+
+def pretrained_shape(base: Base, dropout: float, hardware: Hardware) -> dict[str, Any]:
+    if base.kind == "translator":
+        return {"num_beams": 4}
+    if base.kind == "own":
+        return {"dropout": dropout, "sampled_softmax": SAMPLED_SOFTMAX}
+    depth = encoder_shape(base, {}).encoder_layers
+    layers = (depth, 6) if hardware.accelerated else (2, 2)
+    return {
+        "encoder_layers": min(depth, layers[0]),
+        "decoder_layers": min(depth, layers[1]),
+        "sampled_softmax": SAMPLED_SOFTMAX,
+    }
+
+
+def pretrained_rate(settings: PretrainedSettings, base: Base) -> float:
+    if base.kind == "own":  # About what it finished its own training with.
+        return round(0.4 / base.config["d_model"] * min(1, 256 / base.config["d_model"]), 6)
+    return 5e-4 if settings.lora_rank else 3e-4 if base.kind == "encoder" else 5e-5
+
+
+def training_arguments(
+    size: Size, hardware: Hardware, width: int, given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`width` is 0 for the stock families, whose attention is slow in bf16 on a CPU."""
+    bf16 = hardware.bf16 and not given.get("fp16") and (hardware.accelerated or width >= NARROWEST_BF16)
+    return {
+        "learning_rate": size.learning_rate,
+        "warmup_steps": 0.1,
+        "adam_beta2": 0.98,
+        "weight_decay": 0.01,
+        "label_smoothing_factor": 0.1,
+        **({"bf16": True} if bf16 else {}),
+    }
