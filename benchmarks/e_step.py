@@ -1,20 +1,17 @@
 """Times the E-step beside stock `generate`, both with beam 4 and the 4 best, and then at ten times the text.
 
-The E-step goes from prepared ids to weighted text on disk. `generate` takes length-sorted batches of 128,
-already tokenised, and its output is decoded but neither weighed nor stored.
+The E-step goes from prepared ids to weighted text on disk. `generate` takes length-sorted batches, and its
+output is decoded but neither weighed nor stored. Both are in fp32.
 """
 
 import argparse
 import itertools
-import multiprocessing
-import resource
-import statistics
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from harness import DEVICE, summary, take_turns
+from harness import DEVICE, in_new_process, peak_megabytes, race
 
 from hf_runmt import Corpora, DataSettings, Translator, prepare
 from hf_runmt.backbones import Backbone
@@ -22,7 +19,7 @@ from hf_runmt.data.reading import read_lines
 from hf_runmt.training.joint.e_step import e_step
 from hf_runmt.training.joint.settings import JointSettings
 
-BEAM, BATCH = 4, 128
+BEAM, BATCHES = 4, (32, 128)
 
 
 def prepared(args: argparse.Namespace, backbone: Backbone, count: int, folder: Path) -> Corpora:
@@ -52,7 +49,7 @@ def alone(args: argparse.Namespace, data: Path) -> str:
     backbone, corpora = Translator.from_pretrained(args.model).backbone, Corpora(data)
     start = time.perf_counter()
     run(args, backbone, corpora)
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    seconds, peak = time.perf_counter() - start, peak_megabytes()
     return f"{len(corpora.corpora[0]):,} sentences: {seconds:.1f} s, peak memory {peak:.0f} MB"
 
 
@@ -71,31 +68,25 @@ def main() -> None:
         small, large = (
             prepared(args, backbone, count, Path(folder)) for count in (args.lines, 10 * args.lines)
         )
-        # A fork server's children inherit none of this process's peak memory.
         for corpora in (small, large):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as fresh:
-                print(fresh.submit(alone, args, corpora.folder).result(), flush=True)
+            print(in_new_process(alone, args, corpora.folder), flush=True)
         corpus = small.corpora[0]
         lines = tokenizer.batch_decode(
             [ids.tolist() for ids in corpus.read(args.source, corpus.order.astype(int))]
         )
-        batches = [
-            tokenizer(lines[at : at + BATCH], src_lang=args.source, return_tensors="pt", padding=True).to(
-                DEVICE
-            )
-            for at in range(0, len(lines), BATCH)
-        ]
 
-        def stock() -> None:
-            for batch in batches:
-                ids = model.generate(**batch, tgt_lang=args.target, num_beams=BEAM, num_return_sequences=BEAM)
+        def stock(size: int) -> None:
+            for at in range(0, len(lines), size):
+                batch = tokenizer(
+                    lines[at : at + size], src_lang=args.source, return_tensors="pt", padding=True
+                )
+                ids = model.generate(
+                    **batch.to(DEVICE), tgt_lang=args.target, num_beams=BEAM, num_return_sequences=BEAM
+                )
                 tokenizer.batch_decode(ids, skip_special_tokens=True)
 
-        times = take_turns({"E-step": lambda: run(args, backbone, small), "generate": stock}, args.repeats)
-    ours, theirs = map(statistics.median, times.values())
-    print(
-        *(f"{name} {summary(seconds)}" for name, seconds in times.items()), f"{theirs / ours:.2f}x", sep="; "
-    )
+        peers = {f"generate by {size}": partial(stock, size) for size in BATCHES}
+        race("E-step", {"ours": partial(run, args, backbone, small), **peers}, args.repeats)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Shapes, timing and memory, which the benchmarks share."""
 
+import multiprocessing
 import os
 import re
 import statistics
@@ -7,9 +8,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import torch
+from transformers import TrainerCallback
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SHAPES = {"small": (8192, 256, 3, 4), "paper": (60032, 1024, 6, 8)}  # vocabulary, width, layers, heads
@@ -31,6 +35,19 @@ def peak_megabytes() -> float:
     if DEVICE == "cuda":
         return torch.cuda.max_memory_allocated() / 2**20
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(function, *args).result()
+
+
+class Clock(TrainerCallback):
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.times.append(now())
 
 
 def race(

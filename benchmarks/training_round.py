@@ -1,26 +1,31 @@
-"""Times one training round of MUNMT + RNMT + ALL on three languages, through RunmtTrainer.
+"""Times a training round of MUNMT + RNMT + ALL on three languages, through RunmtTrainer.
 
 The round is 3 denoising and 2 supervised batches of 2,000 tokens, then 4 BT, 1 RAT, 1 RABT and 2 XBT
-batches of 32 sentences, in fp32 on a post-norm model with dropout 0.1. Sentences are 22 random tokens,
-and every decode runs to its limit. RAT decodes twice, as it does in the RUNMT authors' code.
+batches of 32 sentences. RAT decodes twice, as it does in the RUNMT authors' code.
+
+By default the model is post-norm with dropout 0.1, sentences are 22 random tokens, and every decode runs to
+its limit. That is in fp32 on a CPU, and in bf16 on a GPU. With --run, the model, its settings and the
+sentences are those of a finished run on a parallel corpus and a third language.
 """
 
 import argparse
 import itertools
 import json
+import os
 import random
 import shlex
 import statistics
 import subprocess
 import tempfile
-import time
+import timeit
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
-from harness import DEVICE, SHAPES, summary
+from harness import DEVICE, SHAPE, SHAPES, Clock, in_new_process, now, peak_megabytes, summary
 from tokenizers import Tokenizer, models, pre_tokenizers
-from transformers import TrainerCallback
+from torch.utils.flop_counter import FlopCounterMode
 
 from hf_runmt import (
     Corpora,
@@ -32,8 +37,11 @@ from hf_runmt import (
     prepare,
 )
 from hf_runmt.backbones.creation import ModelSettings
+from hf_runmt.backbones.loading import load_model
+from hf_runmt.model.products import product
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.objectives import RABT, RAT, XBT, BackTranslation, Denoising, Objective, Search, Supervised
+from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, Hardware
 
 LANGUAGES = "en", "fr", "ro"
 # The peer's sentences have 24 tokens, two of them special, and its decodes run for 35 steps.
@@ -55,80 +63,115 @@ def random_corpora(folder: Path, size: int) -> Corpora:
     return prepare(data, folder / "data", RunmtTokenizer(LANGUAGES, tokenizer_object=backend))
 
 
-def objectives() -> list[Objective]:
-    full: dict[str, Any] = {"batch_size": 2000 // 24}
-    generated: dict[str, Any] = {"search": SEARCH, "drop_unusable": False}
+def objectives(languages: list[str], real: bool) -> list[Objective]:
+    source, reference, target = languages
+    full: dict[str, Any] = {} if real else {"batch_size": 2000 // 24}
+    generated: dict[str, Any] = (
+        {"batch_tokens": 10**6} if real else {"search": SEARCH, "drop_unusable": False}
+    )
+    hops = [hop for name in (source, reference) for hop in [(name, target), (target, name)]]
     return [
-        *(Denoising(language, **full) for language in LANGUAGES),
-        Supervised("en", "fr", **full),
-        Supervised("fr", "en", **full),
-        *(
-            BackTranslation(*hop, **generated)
-            for name in ("en", "fr")
-            for hop in [(name, "ro"), ("ro", name)]
-        ),
-        RAT(*LANGUAGES, denoise=True, **generated),
-        RABT(*LANGUAGES, **generated),
-        XBT(*LANGUAGES, **generated),
+        *(Denoising(language, **full) for language in languages),
+        Supervised(source, reference, **full),
+        Supervised(reference, source, **full),
+        *(BackTranslation(*hop, **generated) for hop in hops),
+        RAT(*languages, denoise=True, **generated),
+        RABT(*languages, **generated),
+        XBT(*languages, **generated),
     ]
 
 
-class Clock(TrainerCallback):
-    def __init__(self) -> None:
-        self.times: list[float] = []
+def train(args: argparse.Namespace, data: Path, update: str, planned: bool, rounds: int) -> list[float]:
+    """When each round ended."""
+    corpora, (_, width, layers, heads) = Corpora(data), SHAPES[args.shape]
+    if args.run:
+        model = load_model(args.run)[0]
+        model.config.sampled_softmax = SAMPLED_SOFTMAX if planned else 1
+        model.config.use_vocabulary_mask = planned
+    else:
+        shape = {"pre_norm": False, "attention_dropout": 0.1, "use_vocabulary_mask": False}
+        model = new_model(corpora, ModelSettings(width, 4 * width, layers, layers, heads, **shape))
+        model.output_bias.data[model.config.eos_token_id] = -1e3
+    each, clock = objectives(corpora.languages, bool(args.run)), Clock()
+    steps = len(each) if update == "sequential" else 1
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = RunmtTrainingArguments(
+            folder,
+            max_steps=steps * rounds,
+            update=update,
+            learning_rate=1e-5,
+            save_strategy="no",
+            use_cpu=DEVICE == "cpu",
+            bf16=Hardware.here().bf16 and (planned or DEVICE == "cuda"),
+        )
+        RunmtTrainer(model, arguments, train_dataset=corpora, objectives=each, callbacks=[clock]).train()
+    return clock.times[steps - 1 :: steps]
 
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        if DEVICE == "cuda":
-            torch.cuda.synchronize()
-        self.times.append(time.perf_counter())
+
+def measure(args: argparse.Namespace, *case: Any) -> tuple[list[float], float]:
+    ends = train(args, *case, args.repeats + 1)  # The first round is a warm-up.
+    return [after - before for before, after in itertools.pairwise(ends)], peak_megabytes()
 
 
-def time_rounds(corpora: Corpora, shape: str, update: str, repeats: int) -> list[float]:
-    _, width, layers, heads = SHAPES[shape]
-    settings = ModelSettings(
-        width,
-        4 * width,
-        layers,
-        layers,
-        heads,
-        pre_norm=False,
-        attention_dropout=0.1,
-        use_vocabulary_mask=False,
-    )
-    model = new_model(corpora, settings)
-    model.output_bias.data[model.config.eos_token_id] = -1e3
-    steps, clock = len(objectives()) if update == "sequential" else 1, Clock()
-    args = RunmtTrainingArguments(
-        str(corpora.folder.parent),
-        max_steps=steps * (repeats + 1),
-        update=update,
-        learning_rate=1e-4,
-        save_strategy="no",
-    )
-    RunmtTrainer(model, args, train_dataset=corpora, objectives=objectives(), callbacks=[clock]).train()
-    ends = clock.times[steps - 1 :: steps]  # The first round is a warm-up.
-    return [after - before for before, after in itertools.pairwise(ends)]
+def round_flops(args: argparse.Namespace, data: Path) -> float:
+    def linear(left: torch.Size, right: torch.Size, *_: Any, **__: Any) -> int:
+        return 2 * left.numel() * right[0]
+
+    with (
+        mock.patch("hf_runmt.backbones.graphs.usable", return_value=False),  # Replays would go uncounted.
+        FlopCounterMode(
+            display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: linear}
+        ) as counter,
+    ):
+        train(args, data, "summed", False, 1)
+    return counter.get_total_flops()
+
+
+def best_flops_a_second() -> float:
+    size, kind = (8192, torch.bfloat16) if DEVICE == "cuda" else (2048, torch.float32)
+    left, right = torch.randn(2, size, size, device=DEVICE, dtype=kind)
+    return 2 * size**3 / min(timeit.repeat(lambda: (product(left, right), now()), number=1, repeat=20))
+
+
+def time_peer(command: list[str]) -> float:
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+    seconds = json.loads(process.stdout.read().splitlines()[-1])["round_ms"] / 1000
+    peak = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+    print(f"the peer, with {shlex.join(command[-2:])}: {seconds:.2f} s in {peak:.0f} MB of main memory")
+    return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, default="small")
+    parser.add_argument("--shape", choices=SHAPES, default=SHAPE)
+    parser.add_argument("--run", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
-        "--peer", help='a command that times the same round elsewhere and prints {"round_ms": ...}'
+        "--peer", help='a command that takes --length, times the same round, and prints {"round_ms": ...}'
     )
     args = parser.parse_args()
-    peer = None
-    if args.peer:
-        printed = subprocess.run(shlex.split(args.peer), check=True, stdout=subprocess.PIPE, text=True).stdout
-        peer = json.loads(printed.splitlines()[-1])["round_ms"] / 1000
-        print(f"peer: {peer:.2f} s")
     with tempfile.TemporaryDirectory() as folder:
-        corpora = random_corpora(Path(folder), SHAPES[args.shape][0])
-        for update in ("sequential", "summed"):
-            seconds = time_rounds(corpora, args.shape, update, args.repeats)
-            ratio = f", {peer / statistics.median(seconds):.2f}x the peer" if peer else ""
-            print(f"{update}: {summary(seconds)}{ratio}")
+        corpora = (
+            Corpora(args.run / "data") if args.run else random_corpora(Path(folder), SHAPES[args.shape][0])
+        )
+        length = corpora.token_counts.sum() / sum(len(each) * len(each.languages) for each in corpora.corpora)
+        peer = args.peer and time_peer([*shlex.split(args.peer), "--length", str(round(length) + 2)])
+        cases = {"summed": ("summed", False)}
+        cases |= {"as planned": ("summed", True)} if args.run else {"sequential": ("sequential", False)}
+        means = []
+        for name, case in cases.items():
+            seconds, peak = in_new_process(measure, args, corpora.folder, *case)
+            means.append(statistics.fmean(seconds))
+            ratio = f", {peer / means[-1]:.2f}x the peer" if peer else ""
+            print(
+                f"{name}: mean {means[-1]:.2f} s, median {summary(seconds)} in {peak:.0f} MB{ratio}",
+                flush=True,
+            )
+        if not args.run:
+            work, best = round_flops(args, corpora.folder), best_flops_a_second()
+            print(
+                f"{work / 1e12:.2f} TFLOP, summed at {work / means[0] / best:.0%} of {best / 1e9:.0f} GFLOP/s"
+            )
 
 
 if __name__ == "__main__":

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sacrebleu.metrics import BLEU, CHRF, TER
-from sacrebleu.significance import PairedTest
+from sacrebleu.significance import estimate_ci
 
+from hf_runmt.evaluation.sentences import RESAMPLES, SEED, resampled_scores, score_of, sentence_statistics
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.normalization import normalize, paper_words, without_diacritics
@@ -18,7 +19,6 @@ TITLES = {
     "tokenized_bleu": "tokenised BLEU",
 }
 STANDARD = ("bleu", "chrf", "chrf++", "ter")
-RESAMPLES = 1000
 
 Lines = Sequence[str]
 
@@ -70,15 +70,13 @@ def score(
     scores, margins, signatures = {}, {}, {}
     for name in metrics:
         metric, prepared = metric_for(name, language, lowercase)
-        texts = prepared(hypotheses), list(map(prepared, references))
-        if confidence:  # `corpus_score` has intervals too, but fails when only some resamples score 0.
-            signed, results = PairedTest([("", texts[0])], {name: metric}, texts[1], "bs", RESAMPLES)()
-            ((key, signature),) = signed.items()
-            found: Any = results[key][0]
-            margins[name] = float(found.ci)
-        else:
-            found, signature = metric.corpus_score(*texts), metric.get_signature()
-        scores[name], signatures[name] = found.score, str(signature)
+        statistics = sentence_statistics(metric, prepared(hypotheses), list(map(prepared, references)))
+        signature = metric.get_signature()
+        if confidence:
+            margins[name] = float(estimate_ci(resampled_scores(metric, statistics))[1])
+            signature.update("bs", RESAMPLES)
+            signature.update("seed", SEED)
+        scores[name], signatures[name] = score_of(metric, statistics.sum(0)), str(signature)
         if name == "tokenized_bleu":
             signatures[name] += "|as in the papers, and not comparable with bleu"
     return {**scores, **({"confidence": margins} if confidence else {}), "signatures": signatures}

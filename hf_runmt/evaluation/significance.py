@@ -1,14 +1,12 @@
 """Paired tests of whether two systems' BLEU differs by more than chance."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from sacrebleu.metrics import BLEU
-from sacrebleu.significance import PairedTest
 from scipy.stats import binomtest
 
-from hf_runmt.evaluation.metrics import RESAMPLES, Lines, metric_for
+from hf_runmt.evaluation.metrics import Lines, metric_for
+from hf_runmt.evaluation.sentences import resampled_scores, score_of, sentence_statistics
 
 
 def paired_tests(
@@ -22,29 +20,16 @@ def paired_tests(
     """The `gain`, and its two-sided p-values by `bootstrap` and by the `sign` test of Collins et al. 2005."""
     metric, prepared = metric_for(name, language, lowercase)
     baseline, system, references = prepared(baseline), prepared(system), list(map(prepared, references))
-    before, after = (_statistics(metric, lines, references) for lines in (baseline, system))
-    if (before == after).all():  # sacreBLEU would give these its smallest p-value.
+    before, after = (sentence_statistics(metric, lines, references) for lines in (baseline, system))
+    if (before == after).all():  # The bootstrap would give these its smallest p-value.
         return {"gain": 0.0, "bootstrap": 1.0, "sign": 1.0}
-    test: Any = PairedTest(
-        [("baseline", baseline), ("system", system)], {"BLEU": metric}, references, "bs", RESAMPLES
-    )
-    # A sentence counts for the system if putting it alone into the baseline's output raises corpus BLEU.
     total = before.sum(0)
-    changes = np.array([_bleu(metric, total + change) for change in after - before]) - _bleu(metric, total)
+    base = score_of(metric, total)
+    gain = score_of(metric, after.sum(0)) - base
+    gaps = abs(resampled_scores(metric, after) - resampled_scores(metric, before))
+    bootstrap = (int((gaps - gaps.mean() > abs(gain)).sum()) + 1) / (len(gaps) + 1)
+    # A sentence counts for the system if putting it alone into the baseline's output raises corpus BLEU.
+    changes = np.array([score_of(metric, total + change) for change in after - before]) - base
     wins, losses = int((changes > 0).sum()), int((changes < 0).sum())
     sign = float(binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
-    gain = _bleu(metric, after.sum(0)) - _bleu(metric, total)
-    return {"gain": gain, "bootstrap": float(test()[1]["BLEU"][1].p_value), "sign": sign}
-
-
-def _statistics(metric: BLEU, lines: Lines, references: Sequence[Lines]) -> np.ndarray:
-    scores = (
-        metric.corpus_score([line], [[each] for each in row])
-        for line, *row in zip(lines, *references, strict=True)
-    )
-    return np.array([[*found.counts, *found.totals, found.sys_len, found.ref_len] for found in scores])
-
-
-def _bleu(metric: BLEU, statistics: np.ndarray) -> float:
-    values = statistics.tolist()
-    return BLEU.compute_bleu(values[:4], values[4:8], values[8], values[9], metric.smooth_method).score
+    return {"gain": gain, "bootstrap": bootstrap, "sign": sign}

@@ -7,10 +7,13 @@ import sys
 import pytest
 import sacrebleu
 import toy
+from sacrebleu.significance import PairedTest
 from toy import assert_refused
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from hf_runmt import TranslationMetric, Translator, UserError, compute_metrics_for, score
+from hf_runmt.evaluation import sentences
+from hf_runmt.evaluation.metrics import metric_for
 from hf_runmt.evaluation.significance import paired_tests
 
 REFERENCES = toy.lines("aa", 60, 1)
@@ -150,3 +153,20 @@ def test_a_blank_line_in_one_reference_is_a_missing_one(cli, tmp_path):
         path.write_text("\n".join(text) + "\n")
     scores = json.loads(cli("score", *files, "--lang", "en", "--metrics", "bleu,tokenized_bleu", "--json")[1])
     assert scores["bleu"] == scores["tokenized_bleu"] == pytest.approx(100)
+
+
+@pytest.mark.parametrize("in_parallel", [False, True])
+def test_intervals_signatures_and_p_values_are_sacrebleus(monkeypatch, in_parallel):
+    monkeypatch.setattr(sentences, "PARALLEL_SECONDS", 0 if in_parallel else 1e9)
+    first, second, *references = (toy.lines("aa", 251, seed) for seed in range(4))
+    references[1][200] = None
+    metrics = {name: metric_for(name, "aa")[0] for name in ("bleu", "chrf", "ter")}
+    signatures, results = PairedTest([("a", first), ("b", second)], metrics, references, "bs")()
+    ours = score(first, references, "aa", list(metrics), confidence=True)
+    for name, key in zip(metrics, signatures, strict=True):
+        assert ours["signatures"][name] == str(signatures[key])
+        expected = results[key][0]
+        assert (ours[name], ours["confidence"][name]) == pytest.approx(
+            (expected.score, expected.ci), abs=1e-4
+        )
+    assert paired_tests(first, second, references, "aa")["bootstrap"] == results["BLEU"][1].p_value
