@@ -92,6 +92,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     _add_files(parser, "--mono", "plain text, one sentence a line; repeat for more")
     _add_files(parser, "--valid", "aligned files for choosing the checkpoint (optional)")
     _add_files(parser, "--test", "aligned files to score at the end (optional)")
+    _add_files(parser, "--dictionary", "a word list, as a table en,ro=FILE or aligned files (optional)")
     parser.add_argument(
         "--output_dir",
         type=Path,

@@ -28,7 +28,7 @@ from hf_runmt.training.rounds import Timetable
 from hf_runmt.training.stages import Stage
 
 FORMAT_VERSION = 1
-FILE_KEYS = ("parallel", "mono", "valid", "test")
+FILE_KEYS = ("parallel", "mono", "valid", "test", "dictionary")
 # Arguments that a run of several stages sets by itself, or cannot honour.
 _REFUSED = {
     "num_train_epochs": "use max_steps",
@@ -81,6 +81,10 @@ class Recipe:
             raise UserError(f"Cannot translate via {via}: there is no text in it.")
         if self.joint or any(stage.joint for stage in self.stages):
             self._check_joint()
+        if self.data.dictionary and all(stage.answers != "lexicon" for stage in self.stages):
+            raise UserError(
+                "A dictionary guides the lexicon, and no stage of this plan uses one. Leave it out."
+            )
         for start in self.starts().values():
             start.check()
         for stage in self.stages:

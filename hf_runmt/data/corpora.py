@@ -11,7 +11,7 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 from hf_runmt.batches import Vocabulary
-from hf_runmt.data.vocabulary import describe_vocabulary
+from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
 from hf_runmt.model.errors import UserError
 
 FORMAT_VERSION = 1
@@ -91,6 +91,7 @@ class Corpora:
         self.languages: list[str] = manifest["languages"]
         self.valid: list[dict[str, list[str]]] = manifest["valid"]
         self.held_out: list[dict[str, list[str]]] = manifest["held_out"]
+        self._dictionaries: list[dict[str, list[str]]] = manifest.get("dictionaries", [])
         self.corpora = [Corpus(self.folder, entry) for entry in manifest["corpora"]]
         self.token_counts = np.load(self.folder / "token_counts.npy")
 
@@ -127,6 +128,20 @@ class Corpora:
             rows = corpus.spread(max(1, len(corpus) * min(tokens, total) // total))
             found += zip(*(corpus.read(language, rows) for language in languages), strict=True)
         return found
+
+    def entries(self, first: str, second: str) -> list[tuple[np.ndarray, ...]]:
+        """The dictionaries' rows. A capital at the start gives a word the tokens that it has in a sentence."""
+        rows: list[tuple[np.ndarray, ...]] = []
+        for columns in self._dictionaries:
+            if first in columns and second in columns:
+                sides = (
+                    encode_lines(
+                        self.tokenizer, [entry[:1].upper() + entry[1:] for entry in columns[name]], name
+                    )
+                    for name in (first, second)
+                )
+                rows += [tuple(map(np.array, row)) for row in zip(*sides, strict=True) if all(row)]
+        return rows
 
     def length_quantile(self, share: float) -> int:
         """A length in tokens that `share` of the rows do not exceed."""

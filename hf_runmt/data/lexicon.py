@@ -1,18 +1,21 @@
 """Word translations between languages."""
 
+import functools
 import itertools
 import json
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 from torch import Tensor
 
 from hf_runmt.batches import Sentences
 from hf_runmt.data.alignment import align_words
-from hf_runmt.data.induction import match_words
+from hf_runmt.data.induction import Matching, match_words
 from hf_runmt.data.words import Word, WordText, split_words
 from hf_runmt.layout import write_text
 from hf_runmt.model.errors import UserError
@@ -20,8 +23,17 @@ from hf_runmt.model.errors import UserError
 if TYPE_CHECKING:
     from hf_runmt.data.corpora import Corpora
 
+logger = logging.getLogger(__name__)
+
 CANDIDATES = 4
-ALIGNED_TOKENS = 150_000  # The work of aligning grows with this times the length of a sentence.
+ALIGNED_PAIRS = 4_000_000  # of words that share a sentence pair
+DICTIONARY_WEIGHT = 1.5  # Aligning discounts what it sees once.
+LEAST_LIKENESS = 0.3
+UNLIKE = (
+    "Few words of the %(first)s and %(second)s texts could be matched, so expect poor translations between "
+    "them. They are too short or too unlike. Add text on the same subjects in both, a word list with "
+    "--dictionary %(first)s,%(second)s=FILE, or a few hundred pairs."
+)
 Table = dict[Word, list[tuple[Word, float]]]  # a word's translations with their probabilities, best first
 
 
@@ -33,15 +45,35 @@ class Lexicon:
 
     @classmethod
     def induce(cls, corpora: "Corpora", pairs: Sequence[tuple[str, str]], parallel: bool = True) -> "Lexicon":
-        """Both directions of each of `pairs`. Their parallel text, if any, helps unless `parallel` is off."""
-        texts = {language: WordText(corpora, language) for language in set(itertools.chain(*pairs))}
+        """Both directions of each of `pairs`. Any dictionary helps, and so does parallel text unless
+        `parallel` is off. It warns of languages whose texts it could hardly match.
+        """
+        text = functools.cache(functools.partial(WordText, corpora))
+        paired = [set(corpus.languages) for corpus in corpora.corpora if parallel]
+
+        def have_pairs(*languages: str) -> bool:
+            return any(set(languages) <= each for each in paired)
+
+        def aligned(first: str, second: str) -> sparse.csr_array:
+            tokens = ALIGNED_PAIRS // (corpora.length_quantile(0.9) + 1)
+            rows = corpora.sample([first, second], tokens) if parallel else []
+            found, listed = (
+                align_words(given, text(first), text(second))
+                for given in (rows, corpora.entries(first, second))
+            )
+            return found.maximum(listed * DICTIONARY_WEIGHT)
+
         tables = {}
-        for first, second in pairs:
-            sides = texts[first], texts[second]
-            rows = corpora.sample([first, second], ALIGNED_TOKENS) if parallel else []
-            joint = match_words(*sides, align_words(rows, *sides))
-            tables[first, second] = _table(joint, texts[first], texts[second])
-            tables[second, first] = _table(joint.T, texts[second], texts[first])
+        for firsts, second in _groups(pairs, have_pairs):
+            matchings = [Matching(text(first), text(second), aligned(first, second)) for first in firsts]
+            match_words(matchings, aligned(*firsts) if len(firsts) > 1 else None)
+            for first, matching in zip(firsts, matchings, strict=True):
+                tables[first, second] = _table(matching.joint, text(first), text(second))
+                tables[second, first] = _table(matching.joint.T, text(second), text(first))
+                logger.debug("The likeness of %s and %s is %.2f.", first, second, matching.likeness)
+                if matching.likeness < LEAST_LIKENESS and not have_pairs(first, second):
+                    logger.warning(UNLIKE, {"first": first, "second": second})
+            del matchings, matching  # before the next are made
         return cls(tables)
 
     def translate(
@@ -85,6 +117,23 @@ class Lexicon:
                 for source, target, table in json.loads(path.read_text("utf-8"))
             }
         )
+
+
+def _groups(
+    pairs: Sequence[tuple[str, str]], have_pairs: Callable[..., bool]
+) -> Iterator[tuple[list[str], str]]:
+    """Each pair once, as languages to match with another: two together if they have parallel text."""
+    left = sorted(pairs, key=lambda pair: have_pairs(*pair))
+    while left:
+        pair = left.pop(0)
+        other = next(
+            (other for other in left if len(ends := set(pair) ^ set(other)) == 2 and have_pairs(*ends)), None
+        )
+        if other is None:
+            yield [pair[0]], pair[1]
+        else:
+            left.remove(other)
+            yield sorted(set(pair) ^ set(other)), min(set(pair) & set(other))
 
 
 def _table(joint: Tensor, source: WordText, target: WordText) -> Table:

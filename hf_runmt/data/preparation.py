@@ -23,6 +23,7 @@ from hf_runmt.data.writing import CorpusWriter
 from hf_runmt.layout import commit
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.line_encoder import LineEncoder
+from hf_runmt.model.normalization import normalize
 
 PARALLEL_ROWS = 100_000  # With fewer, starting workers costs more than it saves.
 HELD_OUT_ROWS = 200  # from each corpus, and at most one row in 20
@@ -39,7 +40,8 @@ def fingerprint(data: DataSettings) -> dict[str, Any]:
         for key, groups in vars(data).items()
         if isinstance(groups, list)
     }
-    return json.loads(json.dumps(vars(data) | files))
+    settings = {key: value for key, value in (vars(data) | files).items() if value or key != "dictionary"}
+    return json.loads(json.dumps(settings))
 
 
 def prepare(
@@ -110,7 +112,12 @@ def _write(
         for number, corpus in enumerate(surveyed.corpora)
     ]
     np.save(folder / "token_counts.npy", np.stack(list(counts.values())))
-    return {"languages": data.languages, "corpora": corpora, "valid": surveyed.valid, "held_out": held_out}
+    dictionaries = [
+        {language: [normalize(entry, language) for entry in column] for language, column in columns.items()}
+        for columns in surveyed.dictionaries
+    ]
+    texts = {"valid": surveyed.valid, "held_out": held_out, "dictionaries": dictionaries}
+    return {"languages": data.languages, "corpora": corpora, **texts}
 
 
 def _hold_out(corpus: CorpusSurvey, reserved: Reserved) -> Aligned:

@@ -29,6 +29,7 @@ class DataSettings:
         mono: Plain text, as `{language: file}`. The sides of the parallel text are used as such too.
         valid: Aligned files for choosing the checkpoint. Without any, a little training text is held out.
         test: Aligned files that are scored once, at the end.
+        dictionary: Word lists for the lexicon, given as parallel text is.
         encoding: Of every file.
         vocab_size: The most tokens in the joint vocabulary. By default it follows the amount of text.
         upsampling: A language's share in learning the vocabulary follows its size to this power.
@@ -53,6 +54,7 @@ class DataSettings:
     whole_words: bool = False
     moses: bool = False
     without_diacritics: tuple[str, ...] = ()
+    dictionary: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.parallel = [canonical_files(files) for files in self.parallel]
@@ -61,7 +63,8 @@ class DataSettings:
         self.mono = [dict([side]) for files in self.mono for entry in files.items() for side in sides(*entry)]
         self.valid = [canonical_files(files) for files in self.valid]
         self.test = [canonical_files(files) for files in self.test]
-        for kind in ("parallel", "valid", "test"):
+        self.dictionary = [canonical_files(files) for files in self.dictionary]
+        for kind in ("parallel", "valid", "test", "dictionary"):
             if any(len(files) < 2 for files in getattr(self, kind)):
                 raise UserError(f"--{kind} needs aligned files in two or more languages, as en=FILE fr=FILE.")
         if not 2 <= len(self.languages) <= MAX_LANGUAGES:
@@ -69,10 +72,10 @@ class DataSettings:
                 f"Training needs text in 2 to {MAX_LANGUAGES} languages, and has {len(self.languages)}. "
                 "Name files with --parallel en=FILE fr=FILE and --mono es=FILE."
             )
-        for language in itertools.chain(*self.valid, *self.test):
+        for language in itertools.chain(*self.valid, *self.test, *self.dictionary):
             if language not in self.languages:
                 raise UserError(
-                    f"There is validation or test text in {language!r}, but training text only in "
+                    f"There is a dictionary, or validation or test text, in {language!r}, but training text only in "
                     f"{', '.join(self.languages)}."
                 )
         if self.vocab_size is not None and self.vocab_size < 300:

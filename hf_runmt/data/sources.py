@@ -121,7 +121,7 @@ def read_columns(
     rows = ([line.replace("\ufeff", "") for line in row] for row in read_rows(given, encoding))
     kept = list(itertools.islice((row for row in rows if all(map(str.strip, row))), most))
     if not kept:
-        raise UserError(f"{describe(dict(given))}: there is no text to score.")
+        raise UserError(f"{describe(dict(given))}: there is no row with text on every side.")
     return [list(column) for column in zip(*kept, strict=True)]
 
 

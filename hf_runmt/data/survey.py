@@ -1,6 +1,7 @@
 """A first pass over the training files: it finds bad ones early, and measures and samples the rest."""
 
 import collections
+import itertools
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ class Survey:
     corpora: list[CorpusSurvey]
     valid: list[dict[str, list[str]]]
     test: list[dict[str, list[str]]]
+    dictionaries: list[dict[str, list[str]]]
 
     @property
     def words(self) -> collections.Counter[str]:
@@ -40,11 +42,11 @@ class Survey:
 
 
 def survey(data: DataSettings) -> Survey:
-    valid = [read_aligned(files, data.encoding) for files in data.valid]
-    test = [read_aligned(files, data.encoding) for files in data.test]
-    for files, texts in zip(data.valid + data.test, valid + test, strict=True):
+    given = data.valid, data.test, data.dictionary
+    read = [[read_aligned(files, data.encoding) for files in groups] for groups in given]
+    for files, texts in zip(itertools.chain(*given), itertools.chain(*read), strict=True):
         _inspect(files, texts.values())
-    return Survey([_survey_corpus(files, data) for files in data.training], valid, test)
+    return Survey([_survey_corpus(files, data) for files in data.training], *read)
 
 
 def _inspect(files: Files, columns: Iterable[Sequence[str]]) -> None:

@@ -42,7 +42,11 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         if joint and method != "joint":
             raise UserError(f"{next(iter(joint))} is a setting of joint EM, not of --method {method}.")
         size = dataclasses.replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
-        pretrain = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS and not base
+        pretrain = (
+            hardware.accelerated
+            and min(words.values()) >= PRETRAINING_WORDS
+            and not (base or data.dictionary)
+        )
         steps = sizes.steps_for(method, total, size, hardware)
         if method == "joint":
             joint.setdefault("pair", joint_pair(data, words))
