@@ -107,6 +107,9 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--method", action=_Setting, help="unmt, runmt, joint or supervised (default: chosen from the files)"
     )
     parser.add_argument(
+        "--time_budget", action=_Setting, metavar="TIME", help="fit the run into this time, such as 2h or 45m"
+    )
+    parser.add_argument(
         "--init",
         action=_Setting,
         nargs="+",

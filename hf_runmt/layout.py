@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 RUN, RECIPE, LOCK = "run.json", "recipe.yaml", ".lock"
-LEXICON, ITERATIONS = "lexicon.json", "iterations.json"
+LEXICON, ITERATIONS, CLOCK = "lexicon.json", "iterations.json", "clock.json"
 DIRECTIONS = "directions.json"  # In place of a model, names the subfolder that serves each direction.
 SCORES, DIAGNOSTICS, TRANSLATIONS = "scores.json", "diagnostics.json", "translations.json"
 COMPARISON, REPORT = "comparison.json", "report.html"

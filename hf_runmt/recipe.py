@@ -22,6 +22,7 @@ from hf_runmt.pretrained.settings import PretrainedSettings
 from hf_runmt.pretrained.start import Start, starts
 from hf_runmt.settings import build, convert, field_types, mapping, parse_yaml, refuse_unknown, typed
 from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.budget import seconds_in
 from hf_runmt.training.joint.driver import BOTH, model_directions, stage_for
 from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.rounds import Timetable
@@ -54,6 +55,7 @@ class Recipe:
     joint: Fields of `JointSettings`, for a last stage that is marked `joint`.
     evaluation: Fields of `EvaluationSettings`.
     pretrained: Fields of `PretrainedSettings`.
+    time_budget: How long the whole run may take, such as `2h`.
     """
 
     data: DataSettings
@@ -65,7 +67,12 @@ class Recipe:
     joint: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=dict)
     pretrained: dict[str, Any] = field(default_factory=dict)
+    time_budget: str | None = None
     format_version: int = FORMAT_VERSION
+
+    @property
+    def seconds(self) -> float | None:
+        return None if self.time_budget is None else seconds_in(self.time_budget)
 
     def starts(self) -> dict[str, Start]:
         """How each of its models starts, by the model's name."""
@@ -181,7 +188,7 @@ def build_recipe(
         data[key] = [{name: located(file, Path()) for name, file in group.items()} for group in groups]
     stages = [mapping(stage, "A stage") for stage in convert(list, raw.get("stages") or [], "stages")]
     homes = [
-        (raw, ["method", "round_tokens"]),
+        (raw, ["method", "round_tokens", "time_budget"]),
         (data, field_types(DataSettings)),
         (model, field_types(ModelSettings)),
         (training, _training_types()),
@@ -211,6 +218,7 @@ def build_recipe(
         joint=typed(joint, field_types(JointSettings), "joint"),
         evaluation=typed(evaluation, field_types(EvaluationSettings), "evaluation"),
         pretrained=_pretrained(pretrained, Path() if "init" in flags else base),
+        time_budget=None if raw.get("time_budget") is None else str(raw["time_budget"]),
     )
 
 

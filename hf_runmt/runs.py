@@ -1,10 +1,12 @@
 """A run's folder: its plan, its prepared data, its stages and, at the end, its model."""
 
+import collections
 import contextlib
 import dataclasses
 import json
 import logging
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from hf_runmt.data.sources import as_given, read_aligned, set_names
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.evaluation.assessment import EvaluationSettings, assess
 from hf_runmt.layout import (
+    CLOCK,
     DIAGNOSTICS,
     DIRECTIONS,
     ITERATIONS,
@@ -29,6 +32,7 @@ from hf_runmt.layout import (
     RUN,
     SCORES,
     read_json,
+    training_logs,
     write_directions,
     write_text,
 )
@@ -39,6 +43,7 @@ from hf_runmt.planning.sizes import Hardware
 from hf_runmt.publishing.cards import CARD, Training, model_card
 from hf_runmt.recipe import FILE_KEYS, Recipe, load_recipe, to_plain, to_yaml
 from hf_runmt.training.arguments import refuse_unsupported_launch
+from hf_runmt.training.budget import Budget, Clock
 from hf_runmt.training.joint.driver import BOTH, JointEM, model_directions
 from hf_runmt.training.joint.settings import MIN_PAIRS, JointSettings
 from hf_runmt.training.sharing import SharedTranslator
@@ -48,6 +53,7 @@ from hf_runmt.translator import Translator, WordTranslator
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+SCORED_A_SECOND = 8000  # characters of test text that a CPU translates and scores
 # These change nothing that is learned, so they may differ when a run is resumed.
 INCIDENTAL = {"disable_tqdm", "log_level", "logging_steps", "report_to", "run_name", "ddp_timeout", "use_cpu"}
 
@@ -69,6 +75,7 @@ class Run:
     ) -> None:
         self.recipe, self.folder = recipe, folder
         self._data, self._surveyed = data_folder or folder / "data", surveyed
+        self._began = time.monotonic()
 
     def prepare(self) -> Corpora:
         """Plan the run and encode its text. Afterwards `recipe` is the whole plan."""
@@ -115,8 +122,16 @@ class Run:
         )
 
     def _write_card(self, translator: Translator) -> None:
+        taken: collections.Counter[str] = (
+            collections.Counter()
+        )  # A budget or patience may cut the plan short.
+        for name, log in training_logs(self.folder):
+            taken["" if name.startswith("iteration ") else name] += log[-1]["step"] if log else 0
         training = Training(
-            [(stage.name, stage.steps, stage.objectives) for stage in self.recipe.stages],
+            [
+                (stage.name, taken["" if stage.joint else stage.name] or stage.steps, stage.objectives)
+                for stage in self.recipe.stages
+            ],
             [(corpus.languages, len(corpus)) for corpus in Corpora(self._data).corpora],
             *(read_json(self.folder / name, []) for name in (ITERATIONS, SCORES, DIAGNOSTICS)),
         )
@@ -150,17 +165,39 @@ class Run:
         apart = len(self.recipe.pretrained.get("init", ())) > 1
         return {first: self._data} | {name: self._data / name if apart else self._data for name in others}
 
+    def _budget(self) -> Budget:
+        """Training's time, which leaves some for scoring the result."""
+        if (seconds := self.recipe.seconds) is None:
+            return Budget()
+        data = self.recipe.data
+        tests = (read_aligned(files, data.encoding) for files in data.test)
+        characters = sum(
+            len(line) * (len(texts) - 1) for texts in tests for lines in texts.values() for line in lines
+        )
+        scoring = 25 + 0.01 * seconds + characters / SCORED_A_SECOND
+        return Budget(Clock(self.folder / CLOCK, self._began), 0, seconds - min(scoring, seconds / 2))
+
     def _train(self, install: bool) -> None:
         recipe, starts = self.recipe, self.recipe.starts()
         corpora = {name: Corpora(folder) for name, folder in self._data_folders().items()}
         if recipe.joint:
             loop = JointEM(
-                JointSettings(**recipe.joint), recipe.stages, recipe.training, starts, corpora, self.folder
+                JointSettings(**recipe.joint),
+                recipe.stages,
+                recipe.training,
+                starts,
+                corpora,
+                self.folder,
+                self._budget(),
             )
             models = loop.train()
         else:
             arguments = stage_arguments(recipe.stages, recipe.training, self.folder)
-            models = {BOTH: train_stages(recipe.stages, arguments, starts[BOTH], corpora[BOTH], self.folder)}
+            models = {
+                BOTH: train_stages(
+                    recipe.stages, arguments, starts[BOTH], corpora[BOTH], self.folder, self._budget()
+                )
+            }
         if install:
             for name, model in models.items():
                 _install(model, self.folder / name)
@@ -203,7 +240,9 @@ class Run:
             )
             self.recipe.training |= {key: value for key, value in asked.training.items() if key in INCIDENTAL}
         elif (self.folder / "stages").exists() or self._finished:
-            changed = next(key for key in request if request[key] != saved["request"].get(key))
+            changed = next(
+                key for key in request | saved["request"] if request.get(key) != saved["request"].get(key)
+            )
             changed = "text or data" if changed == "data" else changed
             raise UserError(
                 f"{self.folder} holds a run with different {changed} settings. "
@@ -293,4 +332,5 @@ def _check_pairs(recipe: Recipe, surveyed: Survey) -> None:
 
 def _identity(recipe: Recipe, data: dict[str, Any]) -> dict[str, Any]:
     training = {key: value for key, value in recipe.training.items() if key not in INCIDENTAL}
-    return json.loads(json.dumps({**to_plain(recipe), "data": data, "training": to_plain(training)}))
+    plain = {key: value for key, value in to_plain(recipe).items() if value or key != "time_budget"}
+    return json.loads(json.dumps({**plain, "data": data, "training": to_plain(training)}))

@@ -65,7 +65,8 @@ def _run(rung: Rung, seed: int, folder: Path) -> None:
     ]
     run = Run(recipe, folder / rung.system.name / f"seed-{seed}", folder / ".data" / digest, rung.surveyed)
     if not rung.system.untrained:
-        run.train(lambda: _borrow_stages(run.folder, folder))
+        # A borrowed stage would leave its time to the others.
+        run.train(lambda: None if recipe.time_budget else _borrow_stages(run.folder, folder))
     elif PartialState().is_main_process:
         corpora = run.prepare()
         if not (run.folder / SCORES).exists():

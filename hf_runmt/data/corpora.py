@@ -130,7 +130,7 @@ class Corpora:
         return found
 
     def entries(self, first: str, second: str) -> list[tuple[np.ndarray, ...]]:
-        """The dictionaries' rows. A capital at the start gives a word the tokens that it has in a sentence."""
+        """The dictionaries' rows. A first capital gives a word the tokens that it has in a sentence."""
         rows: list[tuple[np.ndarray, ...]] = []
         for columns in self._dictionaries:
             if first in columns and second in columns:

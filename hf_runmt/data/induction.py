@@ -21,7 +21,7 @@ PASSES = (300,) * 3 + (600,) * 3 + (1200,) * 3 + (None,)
 CONTEXT_WORDS = 1500  # Only words this common serve as evidence about their neighbours.
 WINDOW = 6
 NEIGHBOUR_WEIGHTS = 1, 1, 0.7, 0.7, 3  # one place to either side, two places, and anywhere in the window
-SPELLING_WEIGHT, ALIGNMENT_WEIGHT, FREQUENCY_WEIGHT = 0.6, 0.6, 0.01
+SPELLING_WEIGHT, ALIGNMENT_WEIGHT, FREQUENCY_WEIGHT = 0.6, 0.6, 0.05
 TRUSTED_LETTERS = 6  # Shorter words are often spelt alike by chance.
 STEM_LETTERS, STEM_USES = 4, 3  # A word borrows this many uses from the others that begin as it does.
 SEED_SIMILARITY, LINK_PROBABILITY = 0.35, 0.15
@@ -49,20 +49,22 @@ class Matching:
         self._frequencies = [torch.from_numpy(text.counts / text.counts.sum()) for text in (first, second)]
         self._neighbours = [_neighbours(text) for text in (first, second)]
         spelling = _spelling_similarity(first, second)
-        gap = (self._frequencies[0].log()[:, None] - self._frequencies[1].log()).abs_()
-        self._links = _seeds(
-            (spelling[:2000, :2000] - 0.1 * gap[:2000, :2000]).numpy() + aligned[:2000, :2000]
-        )
-        self._prior = spelling.pow_(1.5).mul_(SPELLING_WEIGHT).sub_(gap, alpha=FREQUENCY_WEIGHT)
+        self._links = _seeds((spelling[:2000, :2000] - 0.1 * self._gap(2000)).numpy() + aligned[:2000, :2000])
+        self._prior = spelling.pow_(1.5).mul_(SPELLING_WEIGHT)
         known = aligned.tocoo()
         self._prior.numpy()[known.coords] += ALIGNMENT_WEIGHT * known.data
         self._prior = self._prior.half()  # to save memory
+
+    def _gap(self, size: int | None) -> Tensor:
+        return (self._frequencies[0][:size, None].log() - self._frequencies[1][:size].log()).abs_()
 
     def similarity(self, size: int | None) -> Tensor:
         sides = zip(self._neighbours, self._links.words, self._links.shares, strict=True)
         cosines = _centred_cosines(*(_contexts(*side, size) for side in sides))
         self._common = cosines[: PASSES[0], : PASSES[0]].clone()
-        return cosines.add_(self._prior[:size, :size])
+        # Frequency is all that there is to go on at first, and says less as more words match.
+        weight = FREQUENCY_WEIGHT * PASSES[0] / (size or CONTEXT_WORDS)
+        return cosines.add_(self._prior[:size, :size]).sub_(self._gap(size), alpha=weight)
 
     def match(self, similarity: Tensor) -> None:
         sides = zip(self._frequencies, similarity.shape, strict=True)

@@ -27,8 +27,8 @@ logger = logging.getLogger(__name__)
 
 CANDIDATES = 4
 ALIGNED_PAIRS = 4_000_000  # of words that share a sentence pair
-DICTIONARY_WEIGHT = 1.5  # Aligning discounts what it sees once.
-LEAST_LIKENESS = 0.3
+DICTIONARY_WEIGHT = 3  # against a pair that the parallel text always links
+LEAST_LIKENESS = 0.19  # Six corpora whose lexicon was of no use had 0.12 to 0.18. Five others had 0.22 up.
 UNLIKE = (
     "Few words of the %(first)s and %(second)s texts could be matched, so expect poor translations between "
     "them. They are too short or too unlike. Add text on the same subjects in both, a word list with "
@@ -70,7 +70,6 @@ class Lexicon:
             for first, matching in zip(firsts, matchings, strict=True):
                 tables[first, second] = _table(matching.joint, text(first), text(second))
                 tables[second, first] = _table(matching.joint.T, text(second), text(first))
-                logger.debug("The likeness of %s and %s is %.2f.", first, second, matching.likeness)
                 if matching.likeness < LEAST_LIKENESS and not have_pairs(first, second):
                     logger.warning(UNLIKE, {"first": first, "second": second})
             del matchings, matching  # before the next are made

@@ -75,8 +75,8 @@ class DataSettings:
         for language in itertools.chain(*self.valid, *self.test, *self.dictionary):
             if language not in self.languages:
                 raise UserError(
-                    f"There is a dictionary, or validation or test text, in {language!r}, but training text only in "
-                    f"{', '.join(self.languages)}."
+                    f"There is a dictionary, or validation or test text, in {language!r}, "
+                    f"but training text only in {', '.join(self.languages)}."
                 )
         if self.vocab_size is not None and self.vocab_size < 300:
             raise UserError(f"vocab_size must be at least 300, not {self.vocab_size}: 256 tokens are bytes.")

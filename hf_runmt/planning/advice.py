@@ -47,12 +47,15 @@ def describe_plan(recipe: Recipe) -> str:
             f"up to {recipe.data.vocab_size:,} tokens"
         )
     lines = [f"Plan: {recipe.method or 'the recipe'} for {', '.join(recipe.data.languages)}; {start}."]
+    most = "up to " if recipe.time_budget else ""
     for number, stage in enumerate(recipe.stages, 1):
         names = list(dict.fromkeys(objective.name for objective in stage.objectives))
         if stage.joint:
             pair, iterations = "-".join(recipe.joint["pair"]), recipe.joint["iterations"]
             names.insert(0, f"weighted {pair} pairs in up to {iterations} iterations")
-        lines.append(f"  {number}. {stage.name}: {stage.steps:,} steps of {', '.join(names)}")
+        lines.append(f"  {number}. {stage.name}: {most}{stage.steps:,} steps of {', '.join(names)}")
+    if recipe.time_budget:
+        lines.append(f"  The schedule follows the clock, so as to end within {recipe.time_budget}.")
     read = [set(objective.reads) for stage in recipe.stages for objective in stage.objectives]
     read += [{language} for language in recipe.joint.get("pair", ())]
     for files in recipe.data.training:

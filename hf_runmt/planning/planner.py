@@ -18,6 +18,7 @@ from hf_runmt.training.joint.settings import JointSettings
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 PRETRAINING_WORDS = 100_000_000
+HEADROOM = 3  # With a time budget, the plan has steps enough for a machine this much quicker than guessed.
 LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first's.
 
 
@@ -29,6 +30,7 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
     data = dataclasses.replace(data, vocab_size=vocab_size)
     method, model, training, stages = recipe.method, dict(recipe.model), dict(recipe.training), recipe.stages
     joint, planned = dict(recipe.joint), not stages
+    seconds, likely = recipe.seconds, 1.0  # the share of the planned steps that there will be time for
     pretrained = PretrainedSettings(**recipe.pretrained) if recipe.pretrained else None
     base = pretrained and pretrained.bases[0]
     # A model that translates every language already has no use for a lexicon.
@@ -48,6 +50,10 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
             and not (base or data.dictionary)
         )
         steps = sizes.steps_for(method, total, size, hardware)
+        if seconds:
+            usual, fitting = steps, sizes.steps_within(seconds, size, vocab_size, hardware)
+            steps = min(HEADROOM * fitting, usual * (3 if method in ("supervised", "joint") else 20))
+            likely = min(1, fitting / steps)
         if method == "joint":
             joint.setdefault("pair", joint_pair(data, words))
             stages, joint["batch_tokens"] = joint_stages(data, JointSettings(**joint), size, steps, fluent)
@@ -74,7 +80,9 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         joint = dataclasses.asdict(settings)
         if planned and "iteration_sentences" not in recipe.joint and settings.iterations:
             # Translate no more than an M-step has time to read.
-            tokens = stages[-1].steps * settings.batch_tokens * hardware.processes / settings.iterations
+            tokens = (
+                likely * stages[-1].steps * settings.batch_tokens * hardware.processes / settings.iterations
+            )
             joint["iteration_sentences"] = math.ceil(tokens / sentence_words / settings.k)
     model = model if base else dataclasses.asdict(ModelSettings(**model))
     evaluation = dataclasses.asdict(EvaluationSettings(**recipe.evaluation))
@@ -88,4 +96,5 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         joint,
         evaluation,
         dataclasses.asdict(pretrained) if pretrained else {},
+        recipe.time_budget,
     )

@@ -14,6 +14,7 @@ from hf_runmt.pretrained.settings import Base, PretrainedSettings
 from hf_runmt.recipe import Method
 
 SAMPLED_SOFTMAX = 0.1
+CORE_FLOPS, GPU_FLOPS = 6e10, 5e13  # roughly, in training
 NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
 
 
@@ -22,12 +23,13 @@ class Hardware:
     accelerated: bool = False
     bf16: bool = False
     processes: int = 1
+    threads: int = 2
 
     @classmethod
     def here(cls, use_cpu: bool = False) -> "Hardware":
         processes = int(os.environ.get("WORLD_SIZE", 1))
         if use_cpu or not torch.cuda.is_available():
-            return cls(False, FAST_BF16, processes)
+            return cls(False, FAST_BF16, processes, torch.get_num_threads())
         return cls(True, torch.cuda.is_bf16_supported(including_emulation=False), processes)
 
 
@@ -58,6 +60,15 @@ def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int
     if method in ("supervised", "joint"):  # The less text, the more passes it takes to reach its peak.
         steps = max(steps, 7 * math.sqrt(words))
     return int(round(min(max(steps, 500), most), -1))
+
+
+def steps_within(seconds: float, size: Size, vocabulary: int, hardware: Hardware) -> int:
+    """A rough guess from the arithmetic. The clock decides in the end."""
+    weights = 28 * size.layers * size.width**2 + vocabulary * size.width // 2
+    speed = (
+        GPU_FLOPS if hardware.accelerated else CORE_FLOPS * hardware.threads**0.6 * (1 + 0.4 * hardware.bf16)
+    )
+    return max(10, round(seconds * speed / (8 * weights * size.round_tokens)))
 
 
 def dropout_for(method: Method, words: int, hardware: Hardware) -> float:

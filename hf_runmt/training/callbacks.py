@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from transformers import TrainerCallback
 
 from hf_runmt.model.errors import UserError
+from hf_runmt.training.budget import Pacer
 from hf_runmt.training.rounds import Timetable
 
 logger = logging.getLogger(__name__)
@@ -63,33 +64,39 @@ class FiniteGradients(TrainerCallback):
 class Progress(TrainerCallback):
     """Steps, loss and time remaining on standard error: a bar in a terminal, and lines in a log file."""
 
-    def __init__(self, title: str) -> None:
-        self._title = title
+    def __init__(self, title: str, pacer: Pacer | None = None) -> None:
+        self._title, self._pacer = title, pacer
+
+    def _reached(self, state: Any) -> int:
+        return self._pacer.reached if self._pacer else state.global_step
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._began, self._first_step = time.monotonic(), state.global_step
+        self._began, self._first_step = time.monotonic(), self._reached(state)
         hidden = args.disable_tqdm or not state.is_world_process_zero or not sys.stderr.isatty()
         self._bar = tqdm(
             desc=self._title,
             total=state.max_steps,
-            initial=state.global_step,
+            initial=self._first_step,
             unit="step",
             disable=hidden,
             smoothing=0.02,
         )
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._bar.update()
+        self._bar.update(self._reached(state) - self._bar.n)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not state.is_world_process_zero:
             return
         where = f"{self._title}: step {state.global_step}/{state.max_steps}"
+        reached = self._reached(state)
+        if reached > state.global_step:
+            where = f"{self._title}: step {state.global_step}, {reached / state.max_steps:.0%} of its time"
         if "eval_score" in logs:
             tqdm.write(f"{where}, validation score {logs['eval_score']:.1f}", sys.stderr)
         elif "loss" in logs and self._bar.disable:
-            pace = (time.monotonic() - self._began) / (state.global_step - self._first_step)
-            left = tqdm.format_interval(pace * (state.max_steps - state.global_step))
+            pace = (time.monotonic() - self._began) / max(1, reached - self._first_step)
+            left = tqdm.format_interval(pace * (state.max_steps - reached))
             tqdm.write(f"{where}, loss {logs['loss']:.2f}, {left} left", sys.stderr)
         elif "loss" in logs:
             self._bar.set_postfix_str(f"loss {logs['loss']:.2f}")

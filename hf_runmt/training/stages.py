@@ -20,6 +20,7 @@ from hf_runmt.objectives import Objective
 from hf_runmt.pretrained.lora import merged
 from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.budget import Budget
 from hf_runmt.training.checkpoints import checkpoints, discard_all
 from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
@@ -111,6 +112,7 @@ def train_stages(
     start: Start,
     corpora: Corpora,
     folder: Path,
+    budget: Budget,
 ) -> Path:
     """Train whatever is unfinished, and return the folder of the last stage's model."""
 
@@ -123,6 +125,7 @@ def train_stages(
         if stage.decoder_from_encoder:
             model.copy_encoder_to_decoder()
         title = f"[{number + 1}/{len(stages)}] {stage.name}"
+        share = stage.steps / sum(later.steps for later in stages[number:])
         return RunmtTrainer(
             start.trainable(model),
             args,
@@ -130,6 +133,7 @@ def train_stages(
             objectives=stage.objectives,
             lexicon=lexicon,
             title=title,
+            callbacks=budget.part(str(number), share).callbacks(),
         )
 
     previous = None

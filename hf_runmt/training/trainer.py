@@ -25,6 +25,7 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective, Supervised
 from hf_runmt.publishing.cards import Training
 from hf_runmt.training.arguments import RunmtTrainingArguments, refuse_unsupported_launch
+from hf_runmt.training.budget import Pacer
 from hf_runmt.training.callbacks import FiniteGradients, Progress, WholeRounds
 from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
@@ -85,7 +86,8 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         self.add_callback(self._guard)
         self.add_callback(self.stopper)  # before the next, which holds back its save
         self.add_callback(WholeRounds(self._feed.timetable))
-        self.add_callback(Progress(title))
+        pacers = (each for each in self.callback_handler.callbacks if isinstance(each, Pacer))
+        self.add_callback(Progress(title, next(pacers, None)))
 
     def describe_training(self) -> Training:
         return Training([("training", self.args.max_steps, self.objectives)], self._data)

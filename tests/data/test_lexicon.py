@@ -6,7 +6,9 @@ import toy
 
 from hf_runmt import DataSettings, Lexicon, Translator, UserError, new_model, prepare
 from hf_runmt.batches import Request, Sentences
+from hf_runmt.commands.train import SAMPLE
 from hf_runmt.data import words
+from hf_runmt.data.reading import read_lines
 from hf_runmt.decoding import WordByWord
 
 
@@ -94,3 +96,38 @@ def test_pairs_match_words_that_nothing_else_could(tmp_path, parallel):
     alone = WordByWord(Lexicon.induce(corpora, [("aa", "cc")], parallel), 99)
     translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
     assert (translate(lines["aa"], "aa", "cc") == lines["cc"]) == parallel
+
+
+def aimless(tmp_path, language, seed):
+    """No word has any habits, and all are equally common."""
+    rng = random.Random(seed)
+    meanings = [rng.choices(list(toy.WORDS["aa"]), k=5) for _ in range(400)]
+    lines = [" ".join(toy.WORDS[language][word] for word in meaning).capitalize() for meaning in meanings]
+    return toy.write(tmp_path / language, lines)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_dictionary_matches_words_and_the_pairs_carry_it_to_the_reference(tmp_path, listed):
+    rows = [f"{toy.WORDS['aa'][word]}\t{toy.WORDS['cc'][word]}" for word in toy.WORDS["aa"]]
+    data = DataSettings(
+        [{name: aimless(tmp_path, name, 0) for name in ("aa", "bb")}],
+        [{"cc": aimless(tmp_path, "cc", 1)}],
+        dictionary=[{"aa,cc": toy.write(tmp_path / "words.tsv", rows)}] * listed,
+    )
+    corpora = prepare(data, tmp_path / "data")
+    alone = WordByWord(Lexicon.induce(corpora, [("aa", "cc"), ("bb", "cc")]), 99)
+    translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
+    expected = [word.title() for word in toy.WORDS["cc"].values()]
+    for name in ("aa", "bb"):
+        found = translate([word.title() for word in toy.WORDS[name].values()], name, "cc")
+        right = sum(map(str.__eq__, found, expected))
+        assert right == len(expected) if listed else right < 6
+
+
+@pytest.mark.parametrize("lines", [1000, 20_000])
+def test_text_that_is_too_little_to_match_is_reported(tmp_path, caplog, lines):
+    files = {"en": "train.en-fr.en.xz", "es": "mono.es.xz"}
+    texts = {name: list(read_lines(SAMPLE / file))[:lines] for name, file in files.items()}
+    data = DataSettings(mono=[{name: toy.write(tmp_path / name, text)} for name, text in texts.items()])
+    Lexicon.induce(prepare(data, tmp_path / "data"), [("en", "es")])
+    assert ("--dictionary en,es=FILE" in caplog.text) == (lines == 1000)

@@ -24,6 +24,7 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import BackTranslation, Objective, Supervised
 from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.training.budget import Budget
 from hf_runmt.training.joint.e_step import e_step
 from hf_runmt.training.joint.settings import Direction, JointSettings
 from hf_runmt.training.joint.trainer import ENCODED, JointTrainer
@@ -52,16 +53,21 @@ class JointEM:
         starts: Mapping[str, Start],
         corpora: Mapping[str, Corpora],
         folder: Path,
+        budget: Budget,
     ) -> None:
         self.settings, self.stages, self.training = settings, stages, training
-        self.starts, self.corpora, self.folder = starts, corpora, folder
+        self.starts, self.corpora, self.folder, self.budget = starts, corpora, folder, budget
         self.serves = model_directions(settings)
 
     def train(self) -> dict[str, Path]:
         """The folder of each model's best iteration, by the model's name."""
         records: list[Record] = broadcast_object_list([read_json(self.folder / ITERATIONS, [])])[0]
         if not records:
-            self._record(records, {name: self._start(name) for name in self.serves}, {})
+            steps = [stage.steps for stage in self.stages]
+            budget = self.budget.part("0", 1 - steps[-1] / sum(steps))
+            self._record(
+                records, {name: self._start(name, self._turn(name, budget)) for name in self.serves}, {}
+            )
         while len(records) <= self.settings.iterations:
             if len(records) - 1 - max(best_iterations(records).values()) >= self.settings.patience:
                 logger.info("Validation scores have stopped rising.")
@@ -72,7 +78,10 @@ class JointEM:
     def _model(self, record: Record, name: str) -> Path:
         return self.folder / record["models"][name]["folder"]
 
-    def _start(self, name: str) -> Path:
+    def _turn(self, name: str, budget: Budget) -> Budget:
+        return budget.part(name, 1 / (len(self.serves) - list(self.serves).index(name)))
+
+    def _start(self, name: str, budget: Budget) -> Path:
         stages = [stage_for(stage, name, self.serves[name]) for stage in self.stages[:-1]]
         return train_stages(
             stages,
@@ -80,6 +89,7 @@ class JointEM:
             self.starts[name],
             self.corpora[name],
             self.folder,
+            budget,
         )
 
     def _iterate(self, records: list[Record]) -> None:
@@ -89,6 +99,7 @@ class JointEM:
             stage.steps * number // settings.iterations - stage.steps * (number - 1) // settings.iterations
         )
         stage = dataclasses.replace(stage, steps=steps)
+        budget = self.budget.part(str(number), 1 / (settings.iterations - number + 1))
         previous = {name: self._model(records[-1], name) for name in self.serves}
         arguments = {
             name: stage.arguments(folder / name, self.training, len(self.stages) + number, last=False)
@@ -105,7 +116,13 @@ class JointEM:
                 )
         models = {
             name: self._m_step(
-                previous[name], pairs, stage_for(stage, name, directions), name, number, arguments[name]
+                previous[name],
+                pairs,
+                stage_for(stage, name, directions),
+                name,
+                number,
+                arguments[name],
+                budget,
             )
             for name, directions in self.serves.items()
         }
@@ -143,6 +160,7 @@ class JointEM:
         name: str,
         number: int,
         args: RunmtTrainingArguments,
+        budget: Budget,
     ) -> Path:
         settings, directions = self.settings, self.serves[name]
         shards = [shard for direction in directions for shard in pairs[direction]]
@@ -163,6 +181,7 @@ class JointEM:
                 directions=directions,
                 objectives=stage.objectives,
                 title=f"[iteration {number}/{settings.iterations}] {name or 'training'}",
+                callbacks=self._turn(name, budget).callbacks(),
             ),
         )
         if args.process_index == 0:
