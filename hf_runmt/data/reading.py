@@ -66,7 +66,7 @@ def read_lines(path: Input, encoding: str = "utf-8", cut_long: bool = False) -> 
             raw = (
                 io.BufferedReader(path)
                 if isinstance(path, WatchedInput)
-                else OPENERS.get(path.suffix, open)(path, "rb")
+                else OPENERS.get(path.suffix.lower(), open)(path, "rb")
             )
             text = stack.enter_context(
                 io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline="\n")

@@ -68,7 +68,7 @@ def located(path: Path, base: Path) -> Path:
 
 
 def _format(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix in OPENERS else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
 def sides(codes: str, given: Any) -> list[tuple[str, Source]]:

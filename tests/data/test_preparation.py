@@ -2,10 +2,11 @@ import collections
 import dataclasses
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import toy
 
-from hf_runmt import DataSettings, UserError, prepare
+from hf_runmt import Corpora, DataSettings, UserError, prepare
 from hf_runmt.data import batching, cleaning, preparation, survey
 from hf_runmt.data.batching import BatchStream
 
@@ -145,3 +146,12 @@ def test_monolingual_text_includes_the_sides_of_parallel_text(tmp_path):
     )
     stream = stream_of(corpora, ["en"], 100)
     assert {corpora.tokenizer.decode(stream[n][0].tolist()[0]) for n in range(len(stream))} == {"One", "Two"}
+
+
+def test_prepared_text_is_mapped_and_not_read_into_memory(corpora):
+    before = pa.total_allocated_bytes()
+    corpus = Corpora(corpora.folder).corpora[0]
+    (ids,) = corpus.read("aa", np.array([5]))
+    assert pa.total_allocated_bytes() - before < corpus.tokens("aa")
+    assert isinstance(corpus.order, np.memmap)
+    assert not (ids.flags.owndata or ids.flags.writeable)

@@ -21,6 +21,7 @@ CLEAN = "".join(line + "\n" for line in LINES).encode()
         ("joined.txt", CLEAN.replace(b"Two", b"\xef\xbb\xbfTwo")),
         ("no final newline [1].txt", CLEAN[:-1]),
         ("text.gz", gzip.compress(CLEAN)),
+        ("TEXT.GZ", gzip.compress(CLEAN)),
         ("text.xz", lzma.compress(CLEAN)),
         ("text.bz2", bz2.compress(CLEAN)),
         *(
