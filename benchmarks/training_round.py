@@ -41,6 +41,7 @@ from hf_runmt.backbones.loading import load_model
 from hf_runmt.model.products import product
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.objectives import RABT, RAT, XBT, BackTranslation, Denoising, Objective, Search, Supervised
+from hf_runmt.planning.planner import POOLED_ROUNDS
 from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, Hardware
 
 LANGUAGES = "en", "fr", "ro"
@@ -99,6 +100,7 @@ def train(args: argparse.Namespace, data: Path, update: str, planned: bool, roun
             folder,
             max_steps=steps * rounds,
             update=update,
+            pooled_rounds=POOLED_ROUNDS if planned else 1,
             learning_rate=1e-5,
             save_strategy="no",
             use_cpu=DEVICE == "cpu",
@@ -109,8 +111,9 @@ def train(args: argparse.Namespace, data: Path, update: str, planned: bool, roun
 
 
 def measure(args: argparse.Namespace, *case: Any) -> tuple[list[float], float]:
-    ends = train(args, *case, args.repeats + 1)  # The first round is a warm-up.
-    return [after - before for before, after in itertools.pairwise(ends)], peak_megabytes()
+    pooled = POOLED_ROUNDS if args.run else 1  # Every case then reads the same sentences.
+    ends = train(args, *case, pooled * (args.repeats + 1))[pooled - 1 :: pooled]  # The first is a warm-up.
+    return [(after - before) / pooled for before, after in itertools.pairwise(ends)], peak_megabytes()
 
 
 def round_flops(args: argparse.Namespace, data: Path) -> float:

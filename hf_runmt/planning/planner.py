@@ -8,6 +8,7 @@ from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.data.vocabulary import default_vocab_size
 from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
+from hf_runmt.objectives import Generating
 from hf_runmt.planning import sizes
 from hf_runmt.planning.schedules import choose_method, joint_pair, joint_stages, method_stages, share_steps
 from hf_runmt.planning.sizes import CPU_SIZES, GPU_SIZES, Hardware
@@ -19,6 +20,7 @@ from hf_runmt.training.joint.settings import JointSettings
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 PRETRAINING_WORDS = 100_000_000
 HEADROOM = 3  # With a time budget, the plan has steps enough for a machine this much quicker than guessed.
+POOLED_ROUNDS = 4
 LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first's.
 
 
@@ -65,6 +67,9 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         if "learning_rate" not in training:
             for stage in stages[1:]:
                 stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
+        for stage in stages if "pooled_rounds" not in training else ():
+            if stage.answers == "model" and any(isinstance(each, Generating) for each in stage.objectives):
+                stage.training["pooled_rounds"] = POOLED_ROUNDS
         dropout = sizes.dropout_for(method, total, hardware)
         model = (
             sizes.pretrained_shape(base, dropout, hardware) if base else sizes.shape(size, dropout, model)

@@ -36,6 +36,9 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
             "help": "Sum a round's objectives into one step, or take a step for each, as Li et al. do."
         },
     )
+    pooled_rounds: int = field(
+        default=1, metadata={"help": "Rounds that share one decode, made with the weights at their start."}
+    )
     metric_for_best_model: str | None = field(
         default=None, metadata={"help": "A key of `RunmtTrainer.evaluate`; `score` by default."}
     )
@@ -51,8 +54,13 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
             raise UserError(
                 "learning_rate must not be negative, and label_smoothing_factor must be from 0 to below 1."
             )
-        if self.gradient_accumulation_steps < 1 or min(self.seed, self.data_seed or 0) < 0:
-            raise UserError("gradient_accumulation_steps must be at least 1, and seeds at least 0.")
+        if (
+            min(self.gradient_accumulation_steps, self.pooled_rounds) < 1
+            or min(self.seed, self.data_seed or 0) < 0
+        ):
+            raise UserError(
+                "gradient_accumulation_steps and pooled_rounds must be at least 1, and seeds at least 0."
+            )
         refuse_unsupported_launch(self)
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "score"

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class WholeRounds(TrainerCallback):
-    """Holds back saving and evaluation until the round ends, so that a resumed run loses no decode."""
+    """Holds back saving and evaluation to the end of the rounds that share a decode, so that resuming loses none."""
 
     def __init__(self, timetable: Timetable) -> None:
         self._timetable = timetable
@@ -27,7 +27,7 @@ class WholeRounds(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._save |= control.should_save
         self._evaluate |= control.should_evaluate
-        ends = control.should_training_stop or self._timetable.locate(state.global_step)[1] == 0
+        ends = control.should_training_stop or self._timetable.begins_pool(state.global_step)
         control.should_save, control.should_evaluate = self._save and ends, self._evaluate and ends
         if ends:
             self._save = self._evaluate = False

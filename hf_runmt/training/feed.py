@@ -1,7 +1,8 @@
 """Turns rounds into the micro-batches that the trainer steps through."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from hf_runmt.data.corpora import Corpus
 from hf_runmt.decoding import Responder
 from hf_runmt.objectives import Generating, Objective
 from hf_runmt.training.rounds import Timetable, answer_all
+
+Key = tuple[int, int, int]  # the numbers of a round, an objective and a micro-batch
 
 
 @dataclasses.dataclass
@@ -51,34 +54,36 @@ class Feed:
         self._objectives = [reader.objective for reader in readers]
         self._respond, self._args, self._accelerator = respond, args, accelerator
         summed = getattr(args, "update", "summed") == "summed"
-        self.timetable = Timetable(self._objectives, summed, args.max_steps)
+        self.timetable = Timetable(
+            self._objectives, summed, args.max_steps, getattr(args, "pooled_rounds", 1)
+        )
         seed = args.seed if args.data_seed is None else args.data_seed
         self._streams = [reader.stream(vocabulary, seed) for reader in readers]
 
     def starting_at(self, step: int) -> Iterator[MicroBatch]:
-        """Lazy, so that each round's decode uses the weights left by the round before."""
+        """Lazy, so that each decode uses the weights left by the round before it."""
+        timetable = self.timetable
         while step < self._args.max_steps:
-            number, done = self.timetable.locate(step)
-            updates = self.timetable.updates(number)
-            batches = self._round(number, [index for update in updates for index in update])
-            for update in updates[done:]:
+            first, done = timetable.locate(step)
+            rounds = {number: timetable.updates(number) for number in timetable.pooled_from(first)}
+            batches = self._batches(rounds)
+            for number, update in [(number, update) for number in rounds for update in rounds[number]][done:]:
                 yield from self._micro_batches(number, update, batches)
                 step += 1
 
-    def _round(self, number: int, active: Sequence[int]) -> dict[tuple[int, int], Sequence[Batch]]:
-        """The batches of each objective in each micro-batch."""
+    def _batches(self, rounds: Mapping[int, list[list[int]]]) -> dict[Key, Sequence[Batch]]:
         args, repeats = self._args, self._args.gradient_accumulation_steps
         torch.manual_seed(
-            int(np.random.SeedSequence([args.seed, number, args.process_index]).generate_state(1)[0])
+            int(np.random.SeedSequence([args.seed, min(rounds), args.process_index]).generate_state(1)[0])
         )
         started = {}
-        for micro in range(repeats):
+        for number, micro in itertools.product(rounds, range(repeats)):
             position = (number * repeats + micro) * args.world_size + args.process_index
-            for index in active:
-                started[index, micro] = self._objectives[index].pairs(*self._streams[index][position])
+            for index in itertools.chain(*rounds[number]):
+                started[number, index, micro] = self._objectives[index].pairs(*self._streams[index][position])
         with self._accelerator.autocast():
             batches = dict(zip(started, answer_all(list(started.values()), self._respond), strict=True))
-        for (index, _), made in batches.items():
+        for (_, index, _), made in batches.items():
             objective = self._objectives[index]
             for batch in made:
                 if isinstance(batch, Pairs) and isinstance(objective, Generating) and objective.drop_unusable:
@@ -86,12 +91,14 @@ class Feed:
         return batches
 
     def _micro_batches(
-        self, number: int, update: Sequence[int], batches: dict[tuple[int, int], Sequence[Batch]]
+        self, number: int, update: Sequence[int], batches: dict[Key, Sequence[Batch]]
     ) -> Iterator[MicroBatch]:
         """Each term is a mean over its tokens in all micro-batches and processes together."""
         args, repeats = self._args, self._args.gradient_accumulation_steps
-        rows = [[batch for index in update for batch in batches[index, micro]] for micro in range(repeats)]
-        owners = [self._objectives[index] for index in update for _ in batches[index, 0]]
+        rows = [
+            [batch for index in update for batch in batches[number, index, micro]] for micro in range(repeats)
+        ]
+        owners = [self._objectives[index] for index in update for _ in batches[number, index, 0]]
         counts: Any = torch.tensor([[batch.token_count for batch in row] for row in rows]).sum(0)
         if args.world_size > 1:
             counts = self._accelerator.reduce(counts.to(args.device), "sum")

@@ -41,8 +41,8 @@ def _answer_once_each(requests: Sequence[Request], respond: Responder) -> list[H
 class Timetable:
     """Which round each step belongs to. An objective whose weight is 0 sits the round out."""
 
-    def __init__(self, objectives: Sequence[Objective], summed: bool, steps: int) -> None:
-        self._objectives, self._summed = objectives, summed
+    def __init__(self, objectives: Sequence[Objective], summed: bool, steps: int, pooled: int = 1) -> None:
+        self._objectives, self._summed, self._steps, self._pooled = objectives, summed, steps, pooled
         last_change = max((max(o.weight) for o in objectives if isinstance(o.weight, dict)), default=0)
         rounds = np.arange(steps + last_change + 1)
         active = np.zeros(len(rounds), np.int64)
@@ -58,6 +58,16 @@ class Timetable:
         """The round that the step numbered `step`, from 0, belongs to, and its place in that round."""
         number = int(np.searchsorted(self._ends, step, side="right"))
         return number, step - (int(self._ends[number - 1]) if number else 0)
+
+    def pooled_from(self, number: int) -> range:
+        """The round `number`, and the later ones that share its decode."""
+        return range(
+            number, min((number // self._pooled + 1) * self._pooled, self.locate(self._steps - 1)[0] + 1)
+        )
+
+    def begins_pool(self, step: int) -> bool:
+        number, done = self.locate(step)
+        return not done and (not step or self.locate(step - 1)[0] // self._pooled < number // self._pooled)
 
     def updates(self, number: int) -> list[list[int]]:
         """For each step of a round, the indices of its objectives."""

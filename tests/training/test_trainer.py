@@ -126,7 +126,22 @@ def test_weights_follow_their_schedule_in_rounds(corpora, tmp_path):
     assert weights == pytest.approx([1, 2, 3, 3], rel=1e-4)
 
 
-@pytest.mark.parametrize("options", [{}, {"update": "sequential", "gradient_accumulation_steps": 2}])
+def test_pooled_rounds_share_a_decode_and_train_on_the_same_sentences(corpora, tmp_path, monkeypatch):
+    decodes, decode, logs = [], Engine._decode, []
+    monkeypatch.setattr(Engine, "_decode", lambda *args: decodes.append(len(args[2])) or decode(*args))
+    objectives = [BackTranslation("cc", "aa", batch_size=5, drop_unusable=False)]
+    for pooled in (1, 3):
+        options = {"max_steps": 7, "logging_steps": 1, "learning_rate": 0, "pooled_rounds": pooled}
+        trainer = trainer_for(toy.random_model(corpora), corpora, objectives, tmp_path, **options)
+        trainer.train()
+        logs.append(losses(trainer, objectives[0]))
+    assert decodes == [5] * 7 + [15, 15, 5]
+    assert logs[0] == pytest.approx(logs[1], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"update": "sequential", "gradient_accumulation_steps": 2}, {"pooled_rounds": 6}]
+)
 def test_resumed_equals_uninterrupted(corpora, tmp_path, options):
     objectives = [
         Denoising("aa", **SMALL),
@@ -137,7 +152,7 @@ def test_resumed_equals_uninterrupted(corpora, tmp_path, options):
     whole = trainer_for(fresh(corpora, dropout=0.2), corpora, objectives, tmp_path, **options)
     whole.train()
     saved = sorted(int(path.name.split("-")[1]) for path in tmp_path.glob("checkpoint-*"))
-    assert saved == ([6, 9] if "update" in options else [4, 8, 9])  # Checkpoints wait for the end of a round.
+    assert saved == ([6, 9] if len(options) > 3 else [4, 8, 9])  # Checkpoints wait for the next decode.
     resumed = trainer_for(fresh(corpora, dropout=0.2), corpora, objectives, tmp_path, **options)
     resumed.train(str(tmp_path / f"checkpoint-{saved[0]}"))
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
