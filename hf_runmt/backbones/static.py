@@ -71,10 +71,12 @@ class StaticDecoder:
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
         cache, read = self._caches[layer], None if self._fixed else self._written
         cache.index_copy_(1, self._slots, qkv[:, :, 1:].to(cache.dtype))
-        return attend(qkv[:, :, 0], *cache[:, :read].unbind(2), self._visible[:, None, :, :read])
+        key, value = cache[:, :read].unbind(2)
+        return attend(qkv[:, :, 0], key, value, self._visible[:, None, :, :read])
 
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
-        return attend(query, *self._sources[layer].unbind(2), self._real)
+        key, value = self._sources[layer].unbind(2)
+        return attend(query, key, value, self._real)
 
     def select(self, rows: Tensor | None, parents: Tensor | None) -> None:
         if rows is not None:

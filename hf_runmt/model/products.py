@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_PROCESSOR = getattr(torch.cpu, "get_capabilities", dict)()  # Not every supported torch has it.
+_PROCESSOR: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Not every supported torch has it.
 _ONEDNN_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 # Torch's default, MKL, leaves AVX-512 unused on AMD processors. oneDNN does the same fp32 sums twice as fast.
 PREFER_ONEDNN = _ONEDNN_AVX512 and "AMD" in _PROCESSOR.get("cpu_name", "")

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class WholeRounds(TrainerCallback):
-    """Holds back saving and evaluation to the end of the rounds that share a decode, so that resuming loses none."""
+    """Holds back saving and evaluation until the next decode is due, so that a resumed run loses none."""
 
     def __init__(self, timetable: Timetable) -> None:
         self._timetable = timetable

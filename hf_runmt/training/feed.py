@@ -67,7 +67,8 @@ class Feed:
             first, done = timetable.locate(step)
             rounds = {number: timetable.updates(number) for number in timetable.pooled_from(first)}
             batches = self._batches(rounds)
-            for number, update in [(number, update) for number in rounds for update in rounds[number]][done:]:
+            updates = [(number, update) for number in rounds for update in rounds[number]]
+            for number, update in updates[done:]:
                 yield from self._micro_batches(number, update, batches)
                 step += 1
 
