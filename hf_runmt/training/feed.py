@@ -23,10 +23,24 @@ Key = tuple[int, int, int]  # the numbers of a round, an objective and a micro-b
 
 @dataclasses.dataclass
 class MicroBatch:
-    """The terms of one forward pass, and the objective behind each."""
+    """Terms, and the objective behind each."""
 
     terms: list[Term]
     objectives: list[Objective]
+
+    def passes(self, tokens: int) -> list["MicroBatch"]:
+        """Runs of whole terms with at most `tokens` each, unless one term has more."""
+        parts: list[MicroBatch] = []
+        room = -1
+        for term, objective in zip(self.terms, self.objectives, strict=True):
+            size = (term.batch.target if isinstance(term.batch, Pairs) else term.batch).ids.numel()
+            if size > room:
+                parts.append(MicroBatch([], []))
+                room = tokens
+            parts[-1].terms.append(term)
+            parts[-1].objectives.append(objective)
+            room -= size
+        return parts
 
 
 class Reader(NamedTuple):

@@ -36,6 +36,7 @@ from hf_runmt.translator import Translator
 logger = logging.getLogger(__name__)
 
 DIAGNOSED_LINES = 100
+CPU_PASS, GPU_PASS = 2200, 8192  # target tokens whose activations are held at once
 
 
 class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
@@ -102,6 +103,15 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         # Not prepared by accelerate, which would read ahead and share out what is already per process.
         # The private generator keeps the loader from drawing on the random state of training.
         return DataLoader(FromCurrentStep(), batch_size=None, collate_fn=dict, generator=torch.Generator())
+
+    def training_step(self, model: Any, inputs: dict[str, MicroBatch], *args: Any, **kwargs: Any) -> Tensor:
+        """A large micro-batch takes several passes. Only the last waits for the other processes."""
+        *first, last = inputs["batch"].passes(CPU_PASS if self.args.device.type == "cpu" else GPU_PASS)
+        losses = []
+        for part in first:
+            with self.accelerator.no_sync(model):
+                losses.append(super().training_step(model, {"batch": part}, *args, **kwargs))
+        return sum(losses, super().training_step(model, {"batch": last}, *args, **kwargs))
 
     def compute_loss(self, model: Any, inputs: dict[str, MicroBatch], *_: Any, **__: Any) -> Tensor:
         micro = inputs["batch"]

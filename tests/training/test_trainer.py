@@ -181,10 +181,13 @@ def test_bf16_is_close_to_fp32(corpora, tmp_path):
 
 
 TWO_PROCESSES = """
-import sys, torch, toy
+import os, sys, torch, toy
 from datasets import Dataset
 from hf_runmt import *
 from hf_runmt.objectives import *
+from hf_runmt.training import trainer
+if sys.argv[3] == "1":  # The processes also take different numbers of passes.
+    trainer.CPU_PASS = [1, 10_000][int(os.environ["RANK"])]
 corpora = Corpora(sys.argv[1])
 args = RunmtTrainingArguments(sys.argv[2], max_steps=3, optim="sgd", learning_rate=0.1, use_cpu=True,
     save_strategy="no", logging_steps=1, gradient_accumulation_steps=int(sys.argv[3]))
