@@ -182,6 +182,12 @@ class Pairs:
         if not len(self.source) == len(self.target) == len(self.weights):
             raise ValueError("Pairs need as many sources as targets and weights.")
 
+    def take(self, rows: Tensor) -> "Pairs":
+        offsets = None if self.offsets is None else self.offsets[rows]
+        return Pairs(
+            self.source.take(rows), self.target.take(rows), self.weights[rows], self.smoothing, offsets
+        )
+
     @property
     def usable(self) -> Tensor:
         usable = torch.ones(len(self.source), dtype=torch.bool)

@@ -15,7 +15,7 @@ from hf_runmt.decoding.search import Paths, beam_search, single_search
 from hf_runmt.model.constraints import length_limits
 
 # For one decode: (rows, rows x steps), counting every source and beam as a row.
-CPU_BUDGET = 512, 32_768
+CPU_BUDGET = 256, 16_384
 GPU_BUDGET = 4096, 131_072
 
 

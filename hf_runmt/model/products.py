@@ -24,7 +24,7 @@ _ready: ContextVar[dict[Tensor, tuple[Tensor, Tensor]] | None] = ContextVar("rea
 
 def bucket(count: int) -> int:
     """The next of a few sizes. oneDNN compiles and keeps a kernel for each shape that it meets."""
-    step = 1 << max(3, count.bit_length() - 5)
+    step = 1 << max(3, count.bit_length() - 4)
     return count if count < step else -(-count // step) * step
 
 

@@ -29,18 +29,26 @@ class MicroBatch:
     objectives: list[Objective]
 
     def passes(self, tokens: int) -> list["MicroBatch"]:
-        """Runs of whole terms with at most `tokens` each, unless one term has more."""
+        """Parts with about `tokens` targets each, whose losses add up to this one's."""
         parts: list[MicroBatch] = []
         room = -1
         for term, objective in zip(self.terms, self.objectives, strict=True):
-            size = (term.batch.target if isinstance(term.batch, Pairs) else term.batch).ids.numel()
-            if size > room:
-                parts.append(MicroBatch([], []))
-                room = tokens
-            parts[-1].terms.append(term)
-            parts[-1].objectives.append(objective)
-            room -= size
+            for batch, size in _split(term.batch, tokens):
+                if size > room:
+                    parts.append(MicroBatch([], []))
+                    room = tokens
+                parts[-1].terms.append(dataclasses.replace(term, batch=batch))
+                parts[-1].objectives.append(objective)
+                room -= size
         return parts
+
+
+def _split(batch: Batch, tokens: int) -> list[tuple[Batch, int]]:
+    if not isinstance(batch, Pairs):
+        return [(batch, batch.ids.numel())]
+    count = min(-(-batch.target.ids.numel() // tokens), len(batch.target))
+    parts = [batch] if count < 2 else map(batch.take, torch.arange(len(batch.target)).tensor_split(count))
+    return [(part, part.target.ids.numel()) for part in parts]
 
 
 class Reader(NamedTuple):

@@ -36,7 +36,7 @@ from hf_runmt.translator import Translator
 logger = logging.getLogger(__name__)
 
 DIAGNOSED_LINES = 100
-CPU_PASS, GPU_PASS = 2200, 8192  # target tokens whose activations are held at once
+CPU_PASS, GPU_PASS = 1100, 8192  # target tokens in a pass; a model narrower than 256 takes more
 
 
 class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
@@ -106,7 +106,14 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
 
     def training_step(self, model: Any, inputs: dict[str, MicroBatch], *args: Any, **kwargs: Any) -> Tensor:
         """A large micro-batch takes several passes. Only the last waits for the other processes."""
-        *first, last = inputs["batch"].passes(CPU_PASS if self.args.device.type == "cpu" else GPU_PASS)
+        micro, tokens = inputs["batch"], CPU_PASS if self.args.device.type == "cpu" else GPU_PASS
+        for objective, term in zip(micro.objectives, micro.terms, strict=True):
+            if isinstance(term.batch, Pairs):
+                self._note_pairs(objective, term.batch)
+            else:
+                known = self.model.config.masked_languages
+                known += [language for language in term.batch.languages if language not in known]
+        *first, last = micro.passes(tokens * max(1, 256 // self.model.config.d_model))
         losses = []
         for part in first:
             with self.accelerator.no_sync(model):
@@ -121,11 +128,6 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
                 self._sums[f"loss/{objective.label}"] += torch.tensor([value, term.batch.token_count])
             else:
                 self._guard.culprit = f"The loss of {objective.label} is {value}"
-            if isinstance(term.batch, Pairs):
-                self._note_pairs(objective, term.batch)
-            else:
-                known = self.model.config.masked_languages
-                known += [language for language in term.batch.languages if language not in known]
         return total
 
     def _note_pairs(self, objective: Objective, pairs: Pairs) -> None:
