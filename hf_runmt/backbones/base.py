@@ -62,11 +62,13 @@ class Backbone(abc.ABC):
         languages: Canonical codes.
         positions: The longest sentence in tokens, plus one for `</s>`.
         trains: Which of `"pairs"`, `"fragments"` and `"masked"` the loss accepts.
+        thread_safe: Whether several threads may decode at once. Some families resize tables as they run.
     """
 
     languages: list[str]
     positions: int
     trains: ClassVar[frozenset[str]] = frozenset({"pairs"})
+    thread_safe: ClassVar[bool] = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         keep_freed_memory()

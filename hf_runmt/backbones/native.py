@@ -16,6 +16,7 @@ from hf_runmt.model.products import linear
 
 class NativeBackbone(Backbone):
     trains = frozenset({"pairs", "fragments", "masked"})
+    thread_safe = True
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)

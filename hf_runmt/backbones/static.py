@@ -6,13 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from hf_runmt.backbones import graphs
-from hf_runmt.model.attention import Projection, attend
+from hf_runmt.model.attention import Projection, attend, attention_type
 from hf_runmt.model.modeling_runmt import Tokens
-from hf_runmt.model.products import linear, working_type
+from hf_runmt.model.products import linear
 
-
-def _by_head(stored: Tensor) -> Tensor:
-    return stored.permute(0, 3, 1, 2, 4)
+ENCODED_AT_ONCE = 768  # tokens, on a CPU
 
 
 class StaticDecoder:
@@ -29,22 +27,13 @@ class StaticDecoder:
         self._model, self._beams, self._targets = model, beams, targets[:, None].clone()
         self._matrix = nn.Parameter(weight.index_select(0, columns), requires_grad=False)
         self._bias = model.output_bias[columns]
-        states, packing = model.run_packed([source])
-        kind = torch.float32 if weight.is_cpu else working_type(weight)  # as `attend` works
-        # For each layer, [rows, slots, keys and values, heads, head width], stored head by head.
-        self._sources = [
-            _by_head(
-                packing.pad(layer.source_attention.project(states).to(kind))[0]
-                .permute(0, 2, 3, 1, 4)
-                .contiguous()
-            )
-            for layer in model.decoder.layers
-        ]
-        like, self._fixed = self._sources[0], graphs.usable(device)
-        # A graph attends to every slot, and masks those that are not yet written.
-        allocate = like.new_zeros if self._fixed else like.new_empty
-        heads, width = like.shape[3:]
-        self._caches = [_by_head(allocate(rows, 2, heads, steps * beams, width)) for _ in self._sources]
+        kind = attention_type(weight)
+        self._like, self._fixed = weight.new_empty(0, dtype=kind), graphs.usable(device)
+        like, self._most_slots = self._like, steps * beams
+        self._sources = self._encode(source)
+        # A graph needs all its slots at once. Otherwise most rows have finished before more are needed.
+        slots = self._most_slots if self._fixed else min(steps, source.ids.shape[1]) * beams
+        self._caches = [self._allocate(rows, slots) for _ in self._sources]
         self._real = like.new_zeros(source.mask.shape).masked_fill_(~source.mask, -torch.inf)[:, None, None]
         self._visible = like.new_full((rows, beams, steps * beams), -torch.inf)
         self._own = like.new_full((beams, beams), -torch.inf).fill_diagonal_(0)
@@ -53,11 +42,36 @@ class StaticDecoder:
         self._written = 0
         self._replayer = graphs.Replayer(self._logits) if self._fixed else None
 
+    def _allocate(self, rows: int, slots: int) -> Tensor:
+        """[rows, slots, keys and values, heads, head width], stored head by head."""
+        config, make = self._model.config, self._like.new_zeros if self._fixed else self._like.new_empty
+        heads = config.num_attention_heads
+        return make(rows, 2, heads, slots, config.d_model // heads).permute(0, 3, 1, 2, 4)
+
+    def _encode(self, source: Tokens) -> list[Tensor]:
+        """Each layer's keys and values. A few rows at a time stay in the processor's cache."""
+        (rows, length), layers = source.ids.shape, self._model.decoder.layers
+        stored = [self._allocate(rows, length) for _ in layers]
+        size = max(1, ENCODED_AT_ONCE // length) if source.ids.is_cpu else rows
+        for at in (slice(start, start + size) for start in range(0, rows, size)):
+            part = Tokens(source.ids[at], source.mask[at], source.positions, source.languages[at])
+            states, packing = self._model.run_packed([part])
+            for layer, keys in zip(layers, stored, strict=True):
+                keys[at] = packing.pad(layer.source_attention.project(states))[0]
+        return stored
+
+    def _grow(self) -> None:
+        for layer, old in enumerate(self._caches):
+            self._caches[layer] = self._allocate(len(old), min(2 * self._written, self._most_slots))
+            self._caches[layer][:, : self._written] = old
+
     def step(self, tokens: Tensor | None) -> Tensor:
         if tokens is not None:
             self._tokens.copy_(tokens)
             self._position += 1
             self._slots += self._beams
+        if self._written == self._caches[0].shape[1]:
+            self._grow()
         self._visible[..., self._written : self._written + self._beams] = self._own
         self._written += self._beams
         return (self._replayer or self._logits)()

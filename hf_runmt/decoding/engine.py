@@ -12,11 +12,13 @@ from hf_runmt.backbones.base import Backbone, Sources
 from hf_runmt.batches import Hypotheses, Request, Search, Sentences
 from hf_runmt.decoding.groups import Groups
 from hf_runmt.decoding.search import Paths, beam_search, single_search
+from hf_runmt.decoding.workers import side_by_side, worker_count
 from hf_runmt.model.constraints import length_limits
 
 # For one decode: (rows, rows x steps), counting every source and beam as a row.
 CPU_BUDGET = 256, 16_384
 GPU_BUDGET = 4096, 131_072
+FEWEST_SHARED = 32  # rows for each worker
 
 
 class Engine:
@@ -93,28 +95,48 @@ class Engine:
         results = Paths.empty(len(sizes), beams, steps, most_sources, torch.device("cpu"))
         firsts = sizes.cumsum(0) - sizes
         most_rows, most_cells = CPU_BUDGET if device.type == "cpu" else GPU_BUDGET
-        pending = list(_chunks(sizes * beams, limits, (min(most_rows, self._most_rows), most_cells)))
-        while pending:
-            chunk = pending.pop(0)
+        total, workers = int(sizes.sum()) * beams, worker_count()
+        # Samples are drawn from one stream of random numbers, so their order must not depend on timing.
+        shared = (
+            device.type == "cpu"
+            and workers > 1
+            and total >= workers * FEWEST_SHARED
+            and not temperatures.any()
+        )
+        if shared := shared and self.backbone.thread_safe:
+            most_rows = min(most_rows, -(-total // workers // beams) * beams)
+
+        def decode(chunk: Tensor) -> None:
             size = sizes[chunk]
             rows = (firsts[chunk] - size.cumsum(0) + size).repeat_interleave(size) + torch.arange(
                 int(size.sum())
             )
-            try:
-                paths = self._search(
-                    sources.take(rows, device), size, limits[chunk], temperatures[chunk], search
-                )
-            except RuntimeError as error:
-                if not _out_of_memory(error) or len(chunk) == 1:
-                    raise
-                pending[:0] = chunk.tensor_split(2)
-                self._most_rows = min(self._most_rows, len(rows) * beams // 2)
-                continue
+            paths = None
+            if len(rows) * beams <= self._most_rows or len(chunk) == 1:
+                try:
+                    paths = self._search(
+                        sources.take(rows, device), size, limits[chunk], temperatures[chunk], search
+                    )
+                except RuntimeError as error:
+                    if not _out_of_memory(error) or len(chunk) == 1:
+                        raise
+                    self._most_rows = min(self._most_rows, len(rows) * beams // 2)
+            if paths is None:
+                for half in chunk.tensor_split(2):
+                    decode(half)
+                return
             paths.columns = F.pad(paths.columns, (0, steps - paths.columns.shape[-1]))
             paths.source_scores = F.pad(
                 paths.source_scores, (0, most_sources - paths.source_scores.shape[-1])
             )
             results[chunk] = paths
+
+        chunks = list(_chunks(sizes * beams, limits, (min(most_rows, self._most_rows), most_cells)))
+        if shared:
+            side_by_side(decode, chunks)
+        else:
+            for chunk in chunks:
+                decode(chunk)
         return results
 
     def _search(

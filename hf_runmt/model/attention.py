@@ -4,6 +4,7 @@ Layers treat their input as a flat list of tokens. A `Context` knows which sente
 belongs to, and holds any cache, so the same layers serve training, `generate` and the engine.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
@@ -11,22 +12,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .products import bucket
+from .products import bucket, working_type
 
 Projection = Callable[[Tensor], Tensor]
+
+
+def attention_type(tensor: Tensor) -> torch.dtype:
+    """The CPU's kernel is far slower below fp32, so there it is exempt from autocast."""
+    return torch.float32 if tensor.is_cpu and torch.is_autocast_enabled("cpu") else working_type(tensor)
 
 
 def attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
 ) -> Tensor:
     """Inputs are [rows, length, heads, head width]; the result is [rows, length, width]."""
-    query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    if query.is_cpu and torch.is_autocast_enabled("cpu"):  # The CPU's kernel is far slower below fp32.
-        with torch.autocast("cpu", enabled=False):
-            mixed = F.scaled_dot_product_attention(
-                query.float(), key.float(), value.float(), mask, dropout, is_causal=causal
-            )
-    else:
+    kind = attention_type(query)
+    query, key, value = (part.transpose(1, 2).to(kind) for part in (query, key, value))
+    with contextlib.nullcontext() if kind == working_type(query) else torch.autocast("cpu", enabled=False):
         mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=causal)
     return mixed.transpose(1, 2).flatten(2)
 

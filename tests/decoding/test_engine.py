@@ -1,4 +1,5 @@
 import dataclasses
+import threading
 
 import pytest
 import torch
@@ -244,3 +245,28 @@ def test_bf16_gives_nearly_the_same_scores(backbone):
     request = ask(backbone, ["aa"], "cc", length_ratio=0, length_slack=1)
     full, half = (Engine(backbone, bf16=bf16)([request])[0].scores for bf16 in (False, True))
     assert 0 < (full - half).abs().median() < 0.1
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_workers_give_what_one_thread_does(backbone, beams):
+    search, used = Search(num_beams=beams), set()
+    requests = [
+        Request([toy.sentences(backbone, name, 70) for name in names], "cc", search)
+        for names in (["aa"], ["aa", "bb"])
+    ]
+    expected = Engine(backbone)(requests)
+    backbone.model.decoder.register_forward_hook(
+        lambda *_: used.add(
+            (threading.current_thread().name[:8], torch.get_num_threads(), torch.is_grad_enabled())
+        )
+    )
+    torch.set_num_threads(2)
+    assert [reply.tolist() for reply in Engine(backbone)(requests)] == [reply.tolist() for reply in expected]
+    assert (used, torch.get_num_threads()) == ({("hf_runmt", 1, False)}, 2)
+
+
+def test_a_model_that_is_stored_in_bf16_decodes(backbone):
+    request = ask(backbone, ["aa"], "cc", length_ratio=0, length_slack=1)
+    (full,) = Engine(backbone)([request])
+    backbone.model.bfloat16()
+    assert 0 < (full.scores - Engine(backbone)([request])[0].scores).abs().median() < 0.2
