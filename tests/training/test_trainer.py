@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import math
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -208,7 +209,7 @@ if args.process_index == 0:
 
 @pytest.mark.parametrize("method", ["runmt", "joint"])
 def test_two_processes_equal_one_that_accumulates(corpora, tmp_path, monkeypatch, method):
-    monkeypatch.setenv("PYTHONPATH", str(Path(toy.__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(toy.__file__).parent), prepend=os.pathsep)
     (tmp_path / "script.py").write_text(TWO_PROCESSES)
     launchers = {
         "2": [],
