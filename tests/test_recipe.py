@@ -4,7 +4,8 @@ import pytest
 
 from hf_runmt import UserError
 from hf_runmt.objectives import RAT, Denoising, HighOrderBackTranslation, Noise, Search
-from hf_runmt.planning import Hardware, plan
+from hf_runmt.planning.planner import plan
+from hf_runmt.planning.sizes import Hardware
 from hf_runmt.recipe import load_recipe, to_yaml
 from hf_runmt.training.stages import stage_arguments
 

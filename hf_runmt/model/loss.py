@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from .products import bucket, outer_sum, product, working_type
 
 IGNORED = -100  # the label of a position that predicts nothing
+FEWEST_DRAWN = 512  # Fewer save little time, and their noise slows learning.
 
 
 class _Projected(torch.autograd.Function):
@@ -64,7 +65,7 @@ def sample_columns(likely: Tensor, share: float) -> tuple[Tensor, Tensor]:
     A sampled token stands for those left out, so the sum of the logits' exponentials is unbiased.
     """
     kept, others = likely.nonzero().squeeze(1), (~likely).nonzero().squeeze(1)
-    count = bucket(len(kept) + math.ceil(share * len(others))) - len(kept)
+    count = bucket(len(kept) + max(FEWEST_DRAWN, math.ceil(share * len(others)))) - len(kept)
     drawn = others[torch.randperm(len(others))[:count].to(others.device)]
     offsets = torch.zeros(len(kept) + len(drawn), device=likely.device)
     offsets[len(kept) :] = math.log(max(1, len(others)) / max(1, len(drawn)))

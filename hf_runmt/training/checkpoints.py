@@ -17,6 +17,11 @@ from hf_runmt.model.errors import Stopped, UserError
 
 DRAFTS = ".saving"
 
+# Transformers 5.17 resumes several CPU processes onto the device "cpu:0", which `torch.load` does not know.
+torch.serialization.register_package(
+    99, lambda _: None, lambda storage, device: storage if device.startswith("cpu:") else None
+)
+
 
 def checkpoints(folder: Path) -> list[Path]:
     """Oldest first."""

@@ -223,7 +223,8 @@ def test_the_decoder_can_start_from_the_encoder(backbone):
     assert all(decoder[name].equal(weights) for name, weights in model.encoder.state_dict().items())
 
 
-def test_the_sampled_softmax_has_the_full_ones_mean_gradient(corpora):
+def test_the_sampled_softmax_has_the_full_ones_mean_gradient(corpora, monkeypatch):
+    monkeypatch.setattr("hf_runmt.model.loss.FEWEST_DRAWN", 1)
     backbone = backbone_for(new_model(corpora, toy.TINY), corpora.tokenizer)
     model, sides = backbone.model, [toy.sentences(backbone, name) for name in ("aa", "bb")]
     terms = [Term(Pairs(*sides), smoothing=0.1), Term(Pairs(*sides[::-1]), scale=2)]

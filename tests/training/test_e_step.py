@@ -37,7 +37,7 @@ def test_scores_equal_teacher_forcing(backbone, monkeypatch, sample):
         backbone, "decode_text", lambda text: [" ".join(map(str, ids)) for ids in text.tolist()]
     )
     rows = back_translate(
-        backbone, toy.sentences(backbone, "cc", 5), "aa", settings(sample=sample)
+        Engine(backbone), toy.sentences(backbone, "cc", 5), "aa", settings(sample=sample)
     ).to_pylist()
     assert [row["rank"] for row in rows] == [0, 1, 2] * 5
     assert len({(row["source"], row["target"]) for row in rows}) > 10

@@ -215,7 +215,7 @@ def test_two_machines_on_loopback_train_save_and_resume(words, tmp_path):
     finally:
         for machine in machines:
             machine.terminate()
-    assert all("status 143 0" in output for output in outputs), outputs
+    assert all("status 143 0" in output for output in outputs), "\n".join(outputs)
     assert (
         outputs[0].count("Inducing"),
         outputs[0].count("lexicon: step 3/6"),
