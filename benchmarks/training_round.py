@@ -121,7 +121,8 @@ def round_flops(args: argparse.Namespace, data: Path) -> float:
         return 2 * left.numel() * right[0]
 
     with (
-        mock.patch("hf_runmt.backbones.graphs.usable", return_value=False),  # Replays would go uncounted.
+        mock.patch("hf_runmt.backbones.graphs.usable", return_value=False),  # Replays would go uncounted,
+        mock.patch("hf_runmt.decoding.engine.worker_count", return_value=1),  # and so would other threads.
         FlopCounterMode(
             display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: linear}
         ) as counter,
