@@ -49,7 +49,10 @@ class Decoder(Protocol):
     """A decode in progress, with the same number of beams for each source row."""
 
     def step(self, tokens: Tensor | None) -> Tensor:
-        """Logits [rows, beams, columns] after `tokens` [rows, beams]. The first step has no tokens."""
+        """Logits [rows, beams, columns] after `tokens` [rows, beams].
+
+        The first step has no tokens, and may give one beam to stand for all.
+        """
 
     def select(self, rows: Tensor | None, parents: Tensor | None) -> None:
         """Keep only `rows`, and continue each kept row's beams from its beams `parents` [kept, beams]."""
@@ -62,7 +65,7 @@ class Backbone(abc.ABC):
         languages: Canonical codes.
         positions: The longest sentence in tokens, plus one for `</s>`.
         trains: Which of `"pairs"`, `"fragments"` and `"masked"` the loss accepts.
-        thread_safe: Whether several threads may decode at once. Some families resize tables as they run.
+        thread_safe: Whether decoding leaves the model as it is. Some families resize tables as they run.
     """
 
     languages: list[str]
@@ -104,13 +107,15 @@ class Backbone(abc.ABC):
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
-        training = self.model.training
-        self.model.eval()
+        training = [module for module in self.model.modules() if module.training]
+        for module in training:
+            module.training = False
         try:
             with torch.no_grad(), fixed_weights():
                 yield
         finally:
-            self.model.train(training)
+            for module in training:
+                module.training = True
 
     def foreign_tokens(self, source: Sentences, target: str) -> Tensor | None:
         """[rows, vocabulary]: tokens typical of a language other than `target`, if the model records them."""

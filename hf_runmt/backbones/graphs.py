@@ -47,33 +47,32 @@ def capture(step: Step, device: torch.device) -> Step:
 
 
 class Replayer:
-    """Calls `step`, which must be repeatable: eagerly the first time, and afterwards as a graph.
+    """Runs one `step`, which must be repeatable: eagerly the first time, and afterwards as a graph.
 
     A device's first replay is checked against the eager step, on inputs that the capture did not see. If
     they differ, or the capture fails, that device stays eager.
     """
 
-    def __init__(self, step: Step) -> None:
-        self._step = step
+    def __init__(self) -> None:
         self._replay: Step | None = None
 
     def forget(self) -> None:
         """The step's tensors have changed their shapes."""
         self._replay = None
 
-    def __call__(self) -> Tensor:
+    def __call__(self, step: Step) -> Tensor:
         if self._replay and _verdicts.get(self._device):
             return self._replay()
         # The replay goes first, or it would find what the eager step had written.
         replayed = self._replay().clone() if self._replay and self._device not in _verdicts else None
-        output = self._step()
+        output = step()
         self._device: torch.device = output.device
         if replayed is not None:
             tolerance = 1e-3 if output.dtype == torch.float32 else 5e-2
             self._judge(torch.allclose(replayed, output, tolerance, tolerance), "it gives other results")
         elif _verdicts.get(self._device, True):
             try:
-                self._replay = capture(self._step, self._device)
+                self._replay = capture(step, self._device)
             except torch.OutOfMemoryError:
                 raise
             except RuntimeError as error:

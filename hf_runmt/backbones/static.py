@@ -1,21 +1,21 @@
-"""One-token steps of our own model, over a cache that is allocated once."""
+"""One-token steps of our own model, over a cache that is written in place."""
 
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hf_runmt.backbones import graphs
 from hf_runmt.model.attention import Projection, attend, attention_type
 from hf_runmt.model.modeling_runmt import Tokens
-from hf_runmt.model.products import linear
+from hf_runmt.model.products import FixedLinear
 
 ENCODED_AT_ONCE = 768  # tokens, on a CPU
 
 
 class StaticDecoder:
     """A row's beams share its source and its cache. Each beam sees the slots that its ancestors wrote, so
-    choosing beams moves only that mask.
+    choosing beams moves only that mask. They all begin alike, so the first step has one beam and one slot.
 
     A step reads and writes tensors in place, and so can be replayed as a graph until rows are dropped.
     """
@@ -25,8 +25,7 @@ class StaticDecoder:
     ) -> None:
         rows, device, weight = len(targets), targets.device, model.embeddings.weight
         self._model, self._beams, self._targets = model, beams, targets[:, None].clone()
-        self._matrix = nn.Parameter(weight.index_select(0, columns), requires_grad=False)
-        self._bias = model.output_bias[columns]
+        self._output = FixedLinear(weight.index_select(0, columns), model.output_bias[columns])
         kind = attention_type(weight)
         self._like, self._fixed = weight.new_empty(0, dtype=kind), graphs.usable(device)
         like, self._most_slots = self._like, steps * beams
@@ -36,11 +35,12 @@ class StaticDecoder:
         self._caches = [self._allocate(rows, slots) for _ in self._sources]
         self._real = like.new_zeros(source.mask.shape).masked_fill_(~source.mask, -torch.inf)[:, None, None]
         self._visible = like.new_full((rows, beams, steps * beams), -torch.inf)
+        self._visible[..., 0] = 0
         self._own = like.new_full((beams, beams), -torch.inf).fill_diagonal_(0)
-        self._tokens = targets.new_full((rows, beams), model.config.decoder_start_token_id)
-        self._position, self._slots = targets.new_zeros(1), torch.arange(beams, device=device)
-        self._written = 0
-        self._replayer = graphs.Replayer(self._logits) if self._fixed else None
+        self._tokens = targets.new_full((rows, 1), model.config.decoder_start_token_id)
+        self._position, self._slots = targets.new_zeros(1), targets.new_zeros(1)
+        self._written = 1
+        self._replayer = graphs.Replayer() if self._fixed else None
 
     def _allocate(self, rows: int, slots: int) -> Tensor:
         """[rows, slots, keys and values, heads, head width], stored head by head."""
@@ -62,31 +62,35 @@ class StaticDecoder:
 
     def _grow(self) -> None:
         for layer, old in enumerate(self._caches):
-            self._caches[layer] = self._allocate(len(old), min(2 * self._written, self._most_slots))
-            self._caches[layer][:, : self._written] = old
+            self._caches[layer] = self._allocate(len(old), min(2 * old.shape[1], self._most_slots))
+            self._caches[layer][:, : self._written] = old[:, : self._written]
 
     def step(self, tokens: Tensor | None) -> Tensor:
-        if tokens is not None:
+        if tokens is None:
+            return self._logits()
+        if self._written == 1:
+            self._tokens, self._slots = tokens.clone(), torch.arange(self._beams, device=tokens.device) + 1
+        else:
             self._tokens.copy_(tokens)
-            self._position += 1
             self._slots += self._beams
-        if self._written == self._caches[0].shape[1]:
+        self._position += 1
+        if self._written + self._beams > self._caches[0].shape[1]:
             self._grow()
         self._visible[..., self._written : self._written + self._beams] = self._own
         self._written += self._beams
-        return (self._replayer or self._logits)()
+        return self._replayer(self._logits) if self._replayer else self._logits()
 
     def _logits(self) -> Tensor:
         states = self._model.decoder(
             self._model.embeddings(self._tokens), self._position, self._targets, self
         )
-        return linear(states, self._matrix, self._bias)
+        return self._output(states)
 
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
         cache, read = self._caches[layer], None if self._fixed else self._written
         cache.index_copy_(1, self._slots, qkv[:, :, 1:].to(cache.dtype))
         key, value = cache[:, :read].unbind(2)
-        return attend(qkv[:, :, 0], key, value, self._visible[:, None, :, :read])
+        return attend(qkv[:, :, 0], key, value, self._visible[:, None, : qkv.shape[1], :read])
 
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         key, value = self._sources[layer].unbind(2)

@@ -18,7 +18,7 @@ from hf_runmt.model.constraints import length_limits
 # For one decode: (rows, rows x steps), counting every source and beam as a row.
 CPU_BUDGET = 256, 16_384
 GPU_BUDGET = 4096, 131_072
-FEWEST_SHARED = 32  # rows for each worker
+FEWEST_SHARED, MOST_SHARED = 32, 128  # rows for each worker, and sources: more are no quicker
 
 
 class Engine:
@@ -99,12 +99,16 @@ class Engine:
         # Samples are drawn from one stream of random numbers, so their order must not depend on timing.
         shared = (
             device.type == "cpu"
+            and self.backbone.thread_safe
             and workers > 1
             and total >= workers * FEWEST_SHARED
             and not temperatures.any()
         )
-        if shared := shared and self.backbone.thread_safe:
-            most_rows = min(most_rows, -(-total // workers // beams) * beams)
+        if shared:
+            most_rows = min(most_rows, min(MOST_SHARED, -(-total // workers // beams)) * beams)
+
+        # Quicker, but a tensor that the model kept from it could not be trained with.
+        untracked = torch.inference_mode if self.backbone.thread_safe else torch.no_grad
 
         def decode(chunk: Tensor) -> None:
             size = sizes[chunk]
@@ -114,9 +118,10 @@ class Engine:
             paths = None
             if len(rows) * beams <= self._most_rows or len(chunk) == 1:
                 try:
-                    paths = self._search(
-                        sources.take(rows, device), size, limits[chunk], temperatures[chunk], search
-                    )
+                    with untracked():
+                        paths = self._search(
+                            sources.take(rows, device), size, limits[chunk], temperatures[chunk], search
+                        )
                 except RuntimeError as error:
                     if not _out_of_memory(error) or len(chunk) == 1:
                         raise

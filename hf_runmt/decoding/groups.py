@@ -79,18 +79,16 @@ class Groups:
             full = (self.limits <= self._time).nonzero().squeeze(1)
             keep_only(scores, full.to(self.device, non_blocking=True), self.eos)
         self._time += 1
-        return scores
+        self._by_source = self._by_source.expand(-1, self.beams, -1)
+        return scores.expand(-1, self.beams, -1)
 
     def _agreed(self) -> Tensor:
         parts = self._by_source.split([size * count for size, count in self._runs])
-        return torch.cat(
-            [
-                part
-                if size == 1
-                else agree(part.unflatten(0, (count, size)).transpose(1, 2), self._agreement)
-                for part, (size, count) in zip(parts, self._runs, strict=True)
-            ]
-        )
+        agreed = [
+            part if size == 1 else agree(part.unflatten(0, (count, size)).transpose(1, 2), self._agreement)
+            for part, (size, count) in zip(parts, self._runs, strict=True)
+        ]
+        return agreed[0] if len(agreed) == 1 else torch.cat(agreed)
 
     def source_scores(self, parents: Tensor, chosen: Tensor) -> Tensor:
         """[groups, choices, most sources]: the last step's log-probabilities under each source alone."""
@@ -105,12 +103,11 @@ class Groups:
             return None
         running = running.cpu()
         left = int(running.sum())
-        step = (
-            1 << max(0, left.bit_length() - 4)
-            if self._eager
-            else max(GPU_FEWEST, 1 << left.bit_length() >> 1)
-        )
-        size = -(-left // step) * step
+        if self._eager:
+            size = bucket(left * self.beams) // self.beams
+        else:
+            step = max(GPU_FEWEST, 1 << left.bit_length() >> 1)
+            size = -(-left // step) * step
         if size >= len(self):
             return None
         kept, late = torch.arange(size), running[size:].nonzero().squeeze(1) + size

@@ -1,7 +1,7 @@
 """Matrix products, through whichever of torch's CPU libraries is quicker on this processor."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -19,13 +19,14 @@ FAST_BF16 = bool(
 )
 SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outweighs its speed.
 
-_ready: ContextVar[dict[Tensor, tuple[Tensor, Tensor]] | None] = ContextVar("ready", default=None)
+_fixed: ContextVar[dict[nn.Module, "FixedLinear"] | None] = ContextVar("fixed", default=None)
 
 
 def bucket(count: int) -> int:
-    """The next of a few sizes. oneDNN compiles and keeps a kernel for each shape that it meets."""
-    step = 1 << max(3, count.bit_length() - 4)
-    return count if count < step else -(-count // step) * step
+    """The next of a few sizes. oneDNN keeps half a megabyte of kernels for each shape that it meets."""
+    bits = count.bit_length()
+    step = 1 << (bits - 4 if count > 512 else max(bits - 3, min(bits - 1, 3), 0))
+    return -(-count // step) * step
 
 
 def working_type(tensor: Tensor) -> torch.dtype:
@@ -71,41 +72,52 @@ class _Linear(torch.autograd.Function):
         return product(grad, weight.T).view_as(states), outer_sum(grad, states.flatten(0, -2)), grad.sum(0)
 
 
-@contextlib.contextmanager
-def fixed_weights() -> Iterator[None]:
-    """No weight changes in here, so each is converted and laid out for its products only once."""
-    token = _ready.set({})
-    try:
-        yield
-    finally:
-        _ready.reset(token)
-
-
-def _made_ready(weight: Tensor, bias: Tensor, kind: torch.dtype) -> tuple[Tensor, Tensor]:
-    weight = weight.to(kind)
-    if PREFER_ONEDNN and weight.is_cpu and (kind == torch.float32 or (kind == torch.bfloat16 and FAST_BF16)):
-        weight = torch.ops.mkldnn._reorder_linear_weight(weight, 64)
-    return weight, bias.to(kind)
-
-
-def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear`."""
-    kind, ready = working_type(states), _ready.get()
-    if kind == weight.dtype == torch.float32 and not _suits_onednn(states, weight):
-        return F.linear(states, weight, bias)
-    multiply: Any = _Linear.apply if kind == weight.dtype == torch.float32 else F.linear
-    if ready is not None and isinstance(weight, nn.Parameter):
-        if weight not in ready:
-            ready[weight] = _made_ready(weight, bias, kind)
-        states, (weight, bias) = states.to(kind), ready[weight]
-        multiply = _onednn if weight.is_mkldnn else F.linear
+def _bucketed(multiply: Callable[..., Tensor], states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = states.numel() // states.shape[-1]
-    if not states.is_cpu or not (extra := bucket(rows) - rows):  # On a CPU, other types go to oneDNN too.
+    if not states.is_cpu or not (extra := bucket(rows) - rows):
         return multiply(states, weight, bias)
     padded = F.pad(states.reshape(rows, -1), (0, 0, 0, extra))
     return multiply(padded, weight, bias)[:rows].view(*states.shape[:-1], -1)
 
 
+def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """`F.linear`."""
+    if _suits_onednn(states, weight):
+        return _bucketed(_Linear.apply, states, weight, bias)
+    if working_type(states) == weight.dtype == torch.float32:
+        return F.linear(states, weight, bias)
+    return _bucketed(F.linear, states, weight, bias)  # On a CPU, other types go to oneDNN too.
+
+
+class FixedLinear:
+    """`linear` with no gradient, by weights that are converted and laid out for their products once."""
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._kind = kind = working_type(weight)
+        self._weight, self._bias = weight.detach().to(kind), bias.detach().to(kind)
+        self._multiply: Callable[..., Tensor] = F.linear
+        quicker = kind == torch.float32 or (kind == torch.bfloat16 and FAST_BF16)
+        if PREFER_ONEDNN and weight.is_cpu and quicker:
+            self._weight, self._multiply = torch.ops.mkldnn._reorder_linear_weight(self._weight, 64), _onednn
+
+    def __call__(self, states: Tensor) -> Tensor:
+        return _bucketed(self._multiply, states.to(self._kind), self._weight, self._bias)
+
+
+@contextlib.contextmanager
+def fixed_weights() -> Iterator[None]:
+    """No weight changes in here, nor does the precision, so each `Linear` is a `FixedLinear`."""
+    token = _fixed.set({})
+    try:
+        yield
+    finally:
+        _fixed.reset(token)
+
+
 class Linear(nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
-        return linear(states, self.weight, self.bias)
+        if (fixed := _fixed.get()) is None:
+            return linear(states, self.weight, self.bias)
+        if self not in fixed:
+            fixed[self] = FixedLinear(self.weight, self.bias)
+        return fixed[self](states)

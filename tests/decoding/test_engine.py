@@ -1,12 +1,13 @@
 import dataclasses
 import threading
+import weakref
 
 import pytest
 import torch
 import toy
 
 from hf_runmt import UserError
-from hf_runmt.backbones import backbone_for
+from hf_runmt.backbones import backbone_for, static
 from hf_runmt.batches import Request, Search, Sentences
 from hf_runmt.decoding import Engine, engine
 from hf_runmt.decoding.search import best, draw
@@ -270,3 +271,17 @@ def test_a_model_that_is_stored_in_bf16_decodes(backbone):
     (full,) = Engine(backbone)([request])
     backbone.model.bfloat16()
     assert 0 < (full.scores - Engine(backbone)([request])[0].scores).abs().median() < 0.2
+
+
+def test_a_batch_lets_go_of_its_output_matrix_before_the_next_begins(backbone, monkeypatch):
+    alive, counts, make = weakref.WeakSet(), [], static.FixedLinear
+
+    def noted(*weights):
+        counts.append(len(alive))
+        alive.add(made := make(*weights))
+        return made
+
+    monkeypatch.setattr(static, "FixedLinear", noted)
+    monkeypatch.setattr(engine, "CPU_BUDGET", (4, 1000))
+    Engine(backbone)([ask(backbone, ["aa"], "bb", num_beams=1)])
+    assert counts == [0, 0, 0]

@@ -44,7 +44,8 @@ def test_replayed_steps_equal_eager_ones(backbone, as_on_a_gpu, beams):
     backbone.model.decoder.register_forward_hook(lambda *_: steps.append(0))
     assert decode(backbone, beams) == expected
     assert list(graphs._verdicts.values()) == [True]
-    assert 3 < len(steps) == 2 * len(captures) + 1  # once eagerly and once to trace, and the one check
+    # For each capture, once eagerly and once to trace. Then there are the first step and the one check.
+    assert 4 < len(steps) == 2 * len(captures) + 2
 
 
 def stale(step, device):

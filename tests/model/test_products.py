@@ -38,8 +38,11 @@ def test_the_loss_equals_torchs():
 
 def test_buckets_are_few_and_waste_little():
     sizes = {count: products.bucket(count) for count in range(20_000)}
-    assert all(count <= size <= max(count + 7, count * 9 / 8) for count, size in sizes.items())
-    assert len(set(sizes.values())) < 150
+    assert all(
+        count <= size <= max(count + 7, count * (9 / 8 if count > 512 else 5 / 4))
+        for count, size in sizes.items()
+    )
+    assert len(set(sizes.values())) < 70
 
 
 @pytest.mark.parametrize("bf16", [False, True])
