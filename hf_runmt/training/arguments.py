@@ -39,6 +39,9 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
     pooled_rounds: int = field(
         default=1, metadata={"help": "Rounds that share one decode, made with the weights at their start."}
     )
+    muon: bool = field(
+        default=False, metadata={"help": "Update the layers' matrices by Muon, and the rest by AdamW."}
+    )
     metric_for_best_model: str | None = field(
         default=None, metadata={"help": "A key of `RunmtTrainer.evaluate`; `score` by default."}
     )
@@ -65,3 +68,5 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "score"
         super().__post_init__()
+        if self.muon and self.optim not in ("adamw_torch", "adamw_torch_fused"):
+            raise UserError("muon goes with AdamW alone. For another optim, set muon to false.")

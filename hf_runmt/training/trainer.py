@@ -29,6 +29,7 @@ from hf_runmt.training.budget import Pacer
 from hf_runmt.training.callbacks import FiniteGradients, Progress, WholeRounds
 from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
+from hf_runmt.training.muon import Muon
 from hf_runmt.training.pushing import PublishingTrainer
 from hf_runmt.training.sharing import SharedTranslator
 from hf_runmt.translator import Translator
@@ -92,6 +93,13 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
 
     def describe_training(self) -> Training:
         return Training([("training", self.args.max_steps, self.objectives)], self._data)
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> Any:
+        if self.optimizer is None and getattr(self.args, "muon", False):
+            _, options = self.get_optimizer_cls_and_kwargs(self.args)
+            kind = torch.bfloat16 if self.args.bf16 else torch.float32
+            self.optimizer = Muon(self.model, kind, weight_decay=self.args.weight_decay, **options)
+        return super().create_optimizer(*args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader:
         trainer = self
