@@ -3,10 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF, TER
+from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import estimate_ci
 
-from hf_runmt.evaluation.sentences import RESAMPLES, SEED, resampled_scores, score_of, sentence_statistics
+from hf_runmt.evaluation.sentences import (
+    RESAMPLES,
+    SEED,
+    Lines,
+    resampled_scores,
+    score_of,
+    sentence_statistics,
+)
+from hf_runmt.evaluation.ter import TER
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.normalization import normalize, paper_words, without_diacritics
@@ -19,8 +27,6 @@ TITLES = {
     "tokenized_bleu": "tokenised BLEU",
 }
 STANDARD = ("bleu", "chrf", "chrf++", "ter")
-
-Lines = Sequence[str]
 
 
 def metric_for(name: str, language: str, lowercase: bool = False) -> tuple[Any, Callable[[Lines], Lines]]:

@@ -170,3 +170,20 @@ def test_intervals_signatures_and_p_values_are_sacrebleus(monkeypatch, in_parall
             (expected.score, expected.ci), abs=1e-4
         )
     assert paired_tests(first, second, references, "aa")["bootstrap"] == results["BLEU"][1].p_value
+
+
+def test_ter_equals_sacrebleus_within_its_band_and_beyond_it():
+    rng, ours, theirs = random.Random(0), metric_for("ter", "en")[0], sacrebleu.TER()
+
+    def words(count, kinds):
+        return [f"w{rng.randrange(kinds)}" for _ in range(count)]
+
+    cases = [[words(rng.randrange(15), 6) for _ in range(3)] for _ in range(100)]
+    for lead in (20, 24, 26, 30):  # The best alignment runs this far from the diagonal.
+        shared = words(35, 1000)
+        cases.append([words(lead, 1000) + shared, shared + words(lead, 1000)])
+    cases += [[words(count, 150) for count in (70, 90)] for _ in range(2)]
+    for case in cases:
+        hypothesis, *references = map(" ".join, case)
+        found, expected = (each.sentence_score(hypothesis, references) for each in (ours, theirs))
+        assert (found.num_edits, found.ref_length) == (expected.num_edits, expected.ref_length)

@@ -1,0 +1,42 @@
+"""sacreBLEU's TER, which spends nearly all its time on the edit distances of shifts that it then rejects."""
+
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+from sacrebleu import metrics
+from sacrebleu.metrics import lib_ter
+
+
+class TER(metrics.TER):
+    def _compute_segment_statistics(self, hypothesis: str, ref_kwargs: dict[str, Any]) -> list[float]:
+        references = ref_kwargs["ref_words"]
+        fewest = min(_edits(hypothesis.split(), reference) for reference in references)
+        return [fewest, sum(map(len, references)) / len(references)]
+
+
+def _edits(words: list[str], reference: list[str]) -> int:
+    if not reference:
+        return len(words)
+    banded, band = lib_ter.BeamEditDistance(reference), lib_ter._BEAM_WIDTH
+    # sacreBLEU searches a band around the diagonal. A path with fewer edits than this cannot leave it.
+    within = 2 * (band - 2) - abs(len(words) - len(reference))
+
+    def distance(candidate: list[str]) -> tuple[int, str]:
+        """Only the unshifted words need their alignment, and a shift that cannot win needs only a bound."""
+        nonlocal wanted
+        if candidate is words:
+            return unshifted
+        found = Levenshtein.distance(candidate, reference)
+        if within <= found <= wanted:
+            found = banded(candidate)[0]
+        wanted = min(wanted, found)
+        return found, ""
+
+    shifts = tried = 0
+    while True:
+        unshifted = banded(words)
+        wanted = unshifted[0] - 1
+        gain, shifted, tried = lib_ter._shift(words, reference, distance, tried)
+        if gain <= 0 or tried >= lib_ter._MAX_SHIFT_CANDIDATES:
+            return shifts + unshifted[0]
+        words, shifts = shifted, shifts + 1
