@@ -1,6 +1,6 @@
 """Answers requests from a lexicon, before the model can."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -18,10 +18,17 @@ class WordByWord:
         max_length: Output is cut to this many tokens.
         sample: Draw each word from among its likely translations. Training does, so that the model
             reads every word of the other language, and not only those that are some word's best match.
+        noise: Changes the output. Training shuffles and drops words, as real translations do.
     """
 
-    def __init__(self, lexicon: Lexicon, max_length: int, sample: bool = False) -> None:
-        self.lexicon, self.max_length, self.sample = lexicon, max_length, sample
+    def __init__(
+        self,
+        lexicon: Lexicon,
+        max_length: int,
+        sample: bool = False,
+        noise: Callable[[Sentences], Sentences] | None = None,
+    ) -> None:
+        self.lexicon, self.max_length, self.sample, self.noise = lexicon, max_length, sample, noise
 
     def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
         return [self._answer(request) for request in requests]
@@ -38,6 +45,7 @@ class WordByWord:
         surest = (source_scores / lengths.clamp(min=1)).argmax(1)
         chosen = [outputs[side][row][: self.max_length] for row, side in enumerate(surest.tolist())]
         text = Sentences.of(chosen, request.into, request.sources[0].vocabulary)
+        text = self.noise(text) if self.noise else text
         scores = source_scores.gather(1, surest[:, None]).squeeze(1)
         return Hypotheses(
             text.ids,

@@ -11,10 +11,10 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating
 from hf_runmt.planning import sizes
 from hf_runmt.planning.schedules import choose_method, joint_pair, joint_stages, method_stages, share_steps
-from hf_runmt.planning.sizes import CPU_SIZES, GPU_SIZES, Hardware
+from hf_runmt.planning.sizes import CPU_SIZES, GPU_SIZES, Hardware, Size
 from hf_runmt.pretrained.encoders import encoder_shape
-from hf_runmt.pretrained.settings import PretrainedSettings
-from hf_runmt.recipe import Recipe
+from hf_runmt.pretrained.settings import Base, PretrainedSettings
+from hf_runmt.recipe import Method, Recipe
 from hf_runmt.training.joint.settings import JointSettings
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
@@ -26,80 +26,96 @@ LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first'
 
 def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_words: float = 20) -> Recipe:
     """Fill in whatever `recipe` leaves open, given about how many words each language and a sentence have."""
-    data, total = recipe.data, sum(words.values())
+    total = sum(words.values())
     size = next(size for size in (GPU_SIZES if hardware.accelerated else CPU_SIZES) if total <= size.words)
-    vocab_size = data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
-    data = dataclasses.replace(data, vocab_size=vocab_size)
-    method, model, training, stages = recipe.method, dict(recipe.model), dict(recipe.training), recipe.stages
-    joint, planned = dict(recipe.joint), not stages
-    seconds, likely = recipe.seconds, 1.0  # the share of the planned steps that there will be time for
+    vocab_size = recipe.data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
     pretrained = PretrainedSettings(**recipe.pretrained) if recipe.pretrained else None
-    base = pretrained and pretrained.bases[0]
+    filled = dataclasses.replace(
+        recipe,
+        data=dataclasses.replace(recipe.data, vocab_size=vocab_size),
+        training=dict(recipe.training),
+        joint=dict(recipe.joint),
+        evaluation=dataclasses.asdict(EvaluationSettings(**recipe.evaluation)),
+        pretrained=dataclasses.asdict(pretrained) if pretrained else {},
+    )
+    likely = 1.0  # the share of the planned steps that there will be time for
+    if not recipe.stages:
+        rate = sizes.pretrained_rate(pretrained, pretrained.bases[0]) if pretrained else size.learning_rate
+        size = dataclasses.replace(
+            size, round_tokens=recipe.round_tokens or size.round_tokens, learning_rate=rate
+        )
+        filled.method = _method(filled, pretrained)
+        steps = sizes.steps_for(filled.method, total, size, hardware)
+        if recipe.seconds:
+            fitting = sizes.steps_within(recipe.seconds, size, vocab_size, hardware)
+            steps = min(HEADROOM * fitting, steps * (3 if filled.method in ("supervised", "joint") else 20))
+            likely = min(1, fitting / steps)
+        base = pretrained.bases[0] if pretrained else None
+        _add_stages(filled, base, size, steps, words, hardware)
+        _add_model(filled, base, size, sizes.dropout_for(filled.method, total, hardware), hardware)
+    if "max_steps" in filled.training:
+        filled.stages = share_steps(filled.stages, filled.training.pop("max_steps"))
+    if filled.joint or filled.stages[-1].joint:
+        joint = JointSettings(
+            **{"pair": filled.joint.get("pair") or joint_pair(filled.data, words), **filled.joint}
+        )
+        filled.joint = dataclasses.asdict(joint)
+        if not recipe.stages and "iteration_sentences" not in recipe.joint and joint.iterations:
+            # Translate no more than an M-step has time to read.
+            tokens = likely * filled.stages[-1].steps * joint.batch_tokens * hardware.processes
+            filled.joint["iteration_sentences"] = math.ceil(
+                tokens / joint.iterations / sentence_words / joint.k
+            )
+    filled.model = dict(filled.model) if pretrained else dataclasses.asdict(ModelSettings(**filled.model))
+    return filled
+
+
+def _method(recipe: Recipe, pretrained: PretrainedSettings | None) -> Method:
+    if pretrained and (len(pretrained.init) > 1 or pretrained.bases[0].type == "marian"):
+        recipe.joint.setdefault("separate_models", True)
+    method = recipe.method or ("joint" if recipe.joint else choose_method(recipe.data))
+    if recipe.joint and method != "joint":
+        raise UserError(f"{next(iter(recipe.joint))} is a setting of joint EM, not of --method {method}.")
+    return method
+
+
+def _add_stages(
+    recipe: Recipe, base: Base | None, size: Size, steps: int, words: Mapping[str, int], hardware: Hardware
+) -> None:
+    data, joint = recipe.data, recipe.joint
     # A model that translates every language already has no use for a lexicon.
     fluent = bool(base and all(map(base.translates, data.languages)))
-    if planned:
-        if pretrained and base and (len(pretrained.init) > 1 or base.type == "marian"):
-            joint.setdefault("separate_models", True)
-        if pretrained and base:
-            size = dataclasses.replace(size, learning_rate=sizes.pretrained_rate(pretrained, base))
-        method = method or ("joint" if joint else choose_method(data))
-        if joint and method != "joint":
-            raise UserError(f"{next(iter(joint))} is a setting of joint EM, not of --method {method}.")
-        size = dataclasses.replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
-        pretrain = (
-            hardware.accelerated
-            and min(words.values()) >= PRETRAINING_WORDS
-            and not (base or data.dictionary)
-        )
-        steps = sizes.steps_for(method, total, size, hardware)
-        if seconds:
-            usual, fitting = steps, sizes.steps_within(seconds, size, vocab_size, hardware)
-            steps = min(HEADROOM * fitting, usual * (3 if method in ("supervised", "joint") else 20))
-            likely = min(1, fitting / steps)
-        if method == "joint":
-            joint.setdefault("pair", joint_pair(data, words))
-            stages, joint["batch_tokens"] = joint_stages(data, JointSettings(**joint), size, steps, fluent)
-            joint |= recipe.joint
-        else:
-            stages = method_stages(method, data, size, steps, pretrain)
-        if fluent:
-            stages[0] = dataclasses.replace(stages[0], name="adapting", answers="model")
-        if "learning_rate" not in training:
-            for stage in stages[1:]:
-                stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
-        for stage in stages if "pooled_rounds" not in training else ():
-            if stage.answers == "model" and any(isinstance(each, Generating) for each in stage.objectives):
-                stage.training["pooled_rounds"] = POOLED_ROUNDS
-        dropout = sizes.dropout_for(method, total, hardware)
-        model = (
-            sizes.pretrained_shape(base, dropout, hardware) if base else sizes.shape(size, dropout, model)
-        ) | model
-        width = model.get("d_model", 0)
-        if base and base.kind != "translator":
-            width = encoder_shape(base, {}).d_model if base.kind == "encoder" else base.config["d_model"]
-        training = sizes.training_arguments(size, hardware, width, training) | training
-    if "max_steps" in training:
-        stages = share_steps(stages, training.pop("max_steps"))
-    if joint or stages[-1].joint:
-        settings = JointSettings(**{"pair": joint.get("pair") or joint_pair(data, words), **joint})
-        joint = dataclasses.asdict(settings)
-        if planned and "iteration_sentences" not in recipe.joint and settings.iterations:
-            # Translate no more than an M-step has time to read.
-            tokens = (
-                likely * stages[-1].steps * settings.batch_tokens * hardware.processes / settings.iterations
-            )
-            joint["iteration_sentences"] = math.ceil(tokens / sentence_words / settings.k)
-    model = model if base else dataclasses.asdict(ModelSettings(**model))
-    evaluation = dataclasses.asdict(EvaluationSettings(**recipe.evaluation))
-    return Recipe(
-        data,
-        method,
-        recipe.round_tokens,
-        model,
-        training,
-        stages,
-        joint,
-        evaluation,
-        dataclasses.asdict(pretrained) if pretrained else {},
-        recipe.time_budget,
+    if recipe.method == "joint":
+        joint.setdefault("pair", joint_pair(data, words))
+        stages, tokens = joint_stages(data, JointSettings(**joint), size, steps, fluent)
+        joint.setdefault("batch_tokens", tokens)
+    else:
+        assert recipe.method is not None
+        plenty = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS
+        stages = method_stages(recipe.method, data, size, steps, plenty and not (base or data.dictionary))
+    if fluent:
+        stages[0] = dataclasses.replace(stages[0], name="adapting", answers="model")
+    for number, stage in enumerate(stages):
+        if number and "learning_rate" not in recipe.training:
+            stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
+        decodes = stage.answers == "model" and any(isinstance(each, Generating) for each in stage.objectives)
+        if decodes and "pooled_rounds" not in recipe.training:
+            stage.training["pooled_rounds"] = POOLED_ROUNDS
+    recipe.stages = stages
+
+
+def _add_model(recipe: Recipe, base: Base | None, size: Size, dropout: float, hardware: Hardware) -> None:
+    """Its shape, and the training arguments that depend on that."""
+    shape = (
+        sizes.pretrained_shape(base, dropout, hardware) if base else sizes.shape(size, dropout, recipe.model)
+    )
+    recipe.model = shape | recipe.model
+    width = recipe.model.get("d_model", 0)
+    if base and base.kind != "translator":
+        width = encoder_shape(base, {}).d_model if base.kind == "encoder" else base.config["d_model"]
+    muon = not base and width <= sizes.WIDEST_MUON and "optim" not in recipe.training
+    recipe.training = (
+        sizes.training_arguments(size, hardware, width, recipe.training)
+        | ({"muon": True} if muon else {})
+        | recipe.training
     )

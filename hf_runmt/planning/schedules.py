@@ -85,19 +85,29 @@ def method_stages(method: Method, data: DataSettings, size: Size, steps: int, pr
     if method == "supervised":
         return [Stage("supervised", steps, _round(size, (supervised, 1)), answers="lexicon")]
     agreement = _agreement(languages, paired, unpaired)
-    everything = _round(size, (back, 4), (agreement, 2), (supervised, 2), (denoising, 3))
+    linked = _all_linked(languages, paired)
+    left = denoising if pretrain or linked else _not_read_by(back, denoising)
+    everything = _round(
+        size, (back, 4), (agreement, 2), (supervised, 2), (left, 3 * len(left) / len(languages))
+    )
     if pretrain:
         masked = _round(
             size, ([MLM(language) for language in languages], 3), ([TLM(*pair) for pair in paired], 1)
         )
         first = Stage("pretraining", steps, masked)
-    elif _all_linked(languages, paired):
+    elif linked:
         first = Stage("supervised", steps, _round(size, (supervised, 4), (denoising, 1)), answers="lexicon")
     else:
         first = Stage("lexicon", steps, everything, answers="lexicon")
     return share_steps(
         [first, Stage("self-training", steps, everything, decoder_from_encoder=pretrain)], steps
     )
+
+
+def _not_read_by(back: Sequence[Objective], denoising: Sequence[Objective]) -> list[Objective]:
+    """The lexicon's translations are noisy, so learning from them is denoising as well."""
+    read = {objective.reads for objective in back}
+    return [objective for objective in denoising if objective.reads not in read]
 
 
 def _agreement(languages: Sequence[str], paired: Sequence[Pair], weak: Sequence[Pair]) -> list[Objective]:
@@ -124,7 +134,10 @@ def joint_stages(
     supervised, denoising, back = _families(languages, paired)
     agreement = _agreement(languages, paired, [*unpaired, settings.pair])
     by_lexicon = back + [BackTranslation(*direction) for direction in own]
-    start = _round(size, (by_lexicon, 4), (agreement, 2), (supervised, 4), (denoising, 3))
+    left = _not_read_by(by_lexicon, denoising)
+    start = _round(
+        size, (by_lexicon, 4), (agreement, 2), (supervised, 4), (left, 3 * len(left) / len(languages))
+    )
     start = _round(size, (supervised, 1)) if fluent else start
     others = [objective for objective in supervised if objective.reads not in own]
     placeholder = Supervised(*settings.pair)

@@ -15,6 +15,7 @@ from hf_runmt.recipe import Method
 
 SAMPLED_SOFTMAX = 0.1
 CORE_FLOPS, GPU_FLOPS = 6e10, 5e13  # roughly, in training
+WIDEST_MUON = 256  # Its cost beside a step's grows with the width.
 NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
 
 

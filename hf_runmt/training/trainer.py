@@ -23,6 +23,7 @@ from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective, Supervised
+from hf_runmt.objectives.noise import Noise
 from hf_runmt.publishing.cards import Training
 from hf_runmt.training.arguments import RunmtTrainingArguments, refuse_unsupported_launch
 from hf_runmt.training.budget import Pacer
@@ -225,7 +226,9 @@ class RunmtTrainer(RoundTrainer):
             backbone,
             args,
             [Reader(objective, train_dataset.covering(objective.reads)) for objective in objectives],
-            WordByWord(lexicon, backbone.positions - 1, sample=True) if lexicon else None,
+            WordByWord(lexicon, backbone.positions - 1, sample=True, noise=Noise(blank=0))
+            if lexicon
+            else None,
             train_dataset=train_dataset,
             eval_dataset=train_dataset.validation if eval_dataset is None else eval_dataset,
             **options,
