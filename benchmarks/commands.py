@@ -58,7 +58,7 @@ def training(texts: dict[str, list[str]], count: int, folder: Path) -> None:
     timed("Lexicon.induce", lambda: Lexicon.induce(corpora, [(source, target)]))
 
 
-def translating(model: str, texts: dict[str, list[str]], count: int, folder: Path, scored: bool) -> None:
+def translating(model: str, texts: dict[str, list[str]], count: int, folder: Path) -> None:
     (source, lines), (target, references), _ = (
         (code, list(itertools.islice(itertools.cycle(lines), count))) for code, lines in texts.items()
     )
@@ -67,8 +67,6 @@ def translating(model: str, texts: dict[str, list[str]], count: int, folder: Pat
     command(
         "score", write(folder / "output", list(map(without_a_word, references))), second, "--lang", target
     )
-    if not scored:
-        return
     command("evaluate", model, "--test", f"{source}={first}", f"{target}={second}")
     translate = Translator.from_pretrained(model)
     backbone = translate.backbone
@@ -98,10 +96,7 @@ def main() -> None:
     parser.add_argument(
         "files", nargs=3, metavar="LANG=FILE", help="aligned; the model translates the first two"
     )
-    parser.add_argument("--lines", type=int, nargs="+", default=[1, 1000, 100_000])
-    parser.add_argument(
-        "--most_evaluated", type=int, default=1000, help="more lines get only translate and score"
-    )
+    parser.add_argument("--lines", type=int, nargs="+", default=[1, 100_000])
     args = parser.parse_args()
     texts = {
         code: list(read_lines(Path(path))) for code, _, path in (file.partition("=") for file in args.files)
@@ -109,7 +104,7 @@ def main() -> None:
     for count in args.lines:
         print(f"{count:,} lines")
         with tempfile.TemporaryDirectory() as folder:
-            translating(args.model, texts, count, Path(folder), count <= args.most_evaluated)
+            translating(args.model, texts, count, Path(folder))
             training(texts, max(count, FEWEST), Path(folder))
 
 

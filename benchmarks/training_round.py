@@ -42,7 +42,7 @@ from hf_runmt.model.products import product
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.objectives import RABT, RAT, XBT, BackTranslation, Denoising, Objective, Search, Supervised
 from hf_runmt.planning.planner import POOLED_ROUNDS
-from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, Hardware
+from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, WIDEST_MUON, Hardware
 
 LANGUAGES = "en", "fr", "ro"
 # The peer's sentences have 24 tokens, two of them special, and its decodes run for 35 steps.
@@ -101,6 +101,7 @@ def train(args: argparse.Namespace, data: Path, update: str, planned: bool, roun
             max_steps=steps * rounds,
             update=update,
             pooled_rounds=POOLED_ROUNDS if planned else 1,
+            muon=planned and model.config.d_model <= WIDEST_MUON,
             learning_rate=1e-5,
             save_strategy="no",
             use_cpu=DEVICE == "cpu",
