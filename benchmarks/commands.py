@@ -1,11 +1,10 @@
 """Times every command, start-up included, and every public call, on one sentence and on many.
 
-Training reads --lines lines of a parallel corpus and a third language, made by joining halves of the files'
-own lines. Translation reads the files' first lines, repeated if there are too few.
+The text is the files' first --lines lines. Where they have too few, more are made by joining halves of them.
+Training takes ten steps on the first two as a parallel corpus, and the third as plain text.
 """
 
 import argparse
-import itertools
 import random
 import subprocess
 import sys
@@ -43,8 +42,9 @@ def write(path: Path, lines: list[str]) -> Path:
 def spliced(lines: list[str], count: int) -> list[str]:
     """Nearly all distinct. Aligned files stay roughly aligned."""
     rng, words = random.Random(0), [line.split() for line in lines]
-    pairs = (rng.choices(words, k=2) for _ in range(count))
-    return [" ".join(first[: len(first) // 2] + second[len(second) // 2 :]) for first, second in pairs]
+    pairs = (rng.choices(words, k=2) for _ in range(count - len(lines)))
+    made = [" ".join(first[: len(first) // 2] + second[len(second) // 2 :]) for first, second in pairs]
+    return lines[:count] + made
 
 
 def training(texts: dict[str, list[str]], count: int, folder: Path) -> None:
@@ -60,7 +60,7 @@ def training(texts: dict[str, list[str]], count: int, folder: Path) -> None:
 
 def translating(model: str, texts: dict[str, list[str]], count: int, folder: Path) -> None:
     (source, lines), (target, references), _ = (
-        (code, list(itertools.islice(itertools.cycle(lines), count))) for code, lines in texts.items()
+        (code, spliced(lines, count)) for code, lines in texts.items()
     )
     first, second = write(folder / source, lines), write(folder / target, references)
     command("translate", model, first, "--from", source, "--to", target)

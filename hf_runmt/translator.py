@@ -257,6 +257,20 @@ class WordTranslator(Translator):
         return list(self._lexicon.tables)
 
 
+class Wrapper(Translator):
+    """The base of translators that pass their work on to another."""
+
+    def __init__(self, translator: Translator) -> None:
+        self.backbone, self._own = translator.backbone, translator
+
+    @property
+    def directions(self) -> list[tuple[str, str]]:
+        return self._own.directions
+
+    def serves(self, source: str, target: str) -> bool:
+        return self._own.serves(source, target)
+
+
 class SeparateModels(Translator):
     """Hands each direction to a model of its own."""
 

@@ -11,6 +11,7 @@ from hf_runmt.commands.translate import load_translator
 from hf_runmt.data.sources import Source, read_columns, set_names, sides
 from hf_runmt.evaluation.diagnostics import diagnose
 from hf_runmt.evaluation.metrics import STANDARD, metric_for
+from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.tables import diagnostics_table, scores_table, warnings
 from hf_runmt.evaluation.testing import score_output, translate_directions
 from hf_runmt.model.errors import UserError
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         for files in args.mono
         for code, path in files.items()
     ]
-    translator = load_translator(args)
+    translator = Remembering(load_translator(args))
     sets = [_versions(translator, *given) for given in zip(args.test, columns, strict=True)]
     names = set_names([files[0][1] for files in args.test])
     scores = list(_scores(translator, dict(zip(names, sets, strict=True)), args))

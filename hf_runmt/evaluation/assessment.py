@@ -6,6 +6,7 @@ from pathlib import Path
 
 from hf_runmt.evaluation.diagnostics import diagnose
 from hf_runmt.evaluation.metrics import STANDARD, metric_for, score
+from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.testing import Aligned, score_output, translate_directions
 from hf_runmt.layout import DIAGNOSTICS, SCORES, TRANSLATIONS, write_json
 from hf_runmt.model.languages import canonical_language
@@ -50,6 +51,7 @@ def assess(
         folder: `None` in a process that only helps to translate.
         lexicon: Translates word by word, for a baseline beside each score.
     """
+    translator = Remembering(translator)
     directions, via = translator.directions, settings.via
     if via:
         directions = [(a, c) for a, b in directions for d, c in directions if b == d == via]

@@ -108,7 +108,7 @@ def _measure(
 
     backbone, lines, trained = translator.backbone, texts[source], translator.directions
     output = translator(lines, source, target, num_beams=num_beams)
-    free = unmasked(lines, source, target, num_beams=num_beams)  # The mask would hide the next two.
+    free = unmasked(lines, source, target, num_beams=1)  # The mask would hide copying and foreign tokens.
     # Output with no word in it is silence, however much punctuation it has.
     spoken = [line if any(map(str.isalnum, line)) else "" for line in output]
     read, written = encoded(lines, source), encoded(spoken, target)

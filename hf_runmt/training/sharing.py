@@ -6,21 +6,11 @@ from typing import Any
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
-from hf_runmt.translator import Translation, Translator
+from hf_runmt.translator import Translation, Translator, Wrapper
 
 
-class SharedTranslator(Translator):
+class SharedTranslator(Wrapper):
     """Every process must make the same calls. Each translates its part, and all get the whole."""
-
-    def __init__(self, translator: Translator) -> None:
-        self.backbone, self._own = translator.backbone, translator
-
-    @property
-    def directions(self) -> list[tuple[str, str]]:
-        return self._own.directions
-
-    def serves(self, source: str, target: str) -> bool:
-        return self._own.serves(source, target)
 
     def without_mask(self) -> Translator:
         return SharedTranslator(self._own.without_mask())

@@ -19,6 +19,7 @@ from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.decoding import Engine, Responder, WordByWord
 from hf_runmt.evaluation.diagnostics import diagnose, diagnose_masked
+from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.model.errors import UserError
@@ -168,7 +169,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
     ) -> dict[str, float]:
         """Score every trained direction, and look for signs of failure. See `validate` and `diagnose`."""
         sets = self.eval_dataset if eval_dataset is None else eval_dataset
-        translator = SharedTranslator(Translator(self.model, self.backbone.tokenizer))
+        translator = Remembering(SharedTranslator(Translator(self.model, self.backbone.tokenizer)))
         beams = num_beams or self.args.generation_num_beams or 1
         translates = any(objective.translates for objective in self.objectives)
         with self.accelerator.autocast():

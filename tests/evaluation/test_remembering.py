@@ -1,0 +1,27 @@
+import toy
+
+from hf_runmt import Translator
+from hf_runmt.decoding import Engine
+from hf_runmt.evaluation.remembering import Remembering
+
+
+def test_each_line_is_translated_once_for_each_direction_and_search(backbone):
+    rows, lines = [], list(dict.fromkeys(toy.lines("aa", 12, 5)))[:8]
+
+    def counting(requests):
+        rows.append(sum(map(len, requests)))
+        return Engine(backbone)(requests)
+
+    plain = Translator(backbone.model, backbone.tokenizer)
+    translate = Remembering(Translator(backbone.model, backbone.tokenizer, responder=counting))
+    calls = [
+        (lines[:5], "bb", {}),
+        (lines + lines, "bb", {"via": None, "agree": {}}),
+        ([f" {line} " for line in lines], "bb", {}),
+        (lines, "bb", {"num_beams": 1}),
+        (lines, "cc", {}),
+        (lines, "cc", {"via": "bb"}),
+    ]
+    for text, target, options in calls:
+        assert translate(text, "aa", target, **options) == plain(text, "aa", target, **options)
+    assert rows[:5] == [5, 3, 8, 8, 8]
