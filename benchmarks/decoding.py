@@ -6,7 +6,9 @@ The peers get length-sorted batches of several sizes, and the quickest of those 
 import argparse
 import functools
 import itertools
+import multiprocessing
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ import torch
 from harness import ALONE, DEVICE, race
 
 from hf_runmt import Translator
+from hf_runmt.backbones.loading import load_tokenizer
 from hf_runmt.data.reading import read_lines
 
 CASES = "defaults", "fp32", "bf16", "ctranslate2", "agreement"
@@ -24,6 +27,7 @@ BATCHES = (32, 128) if DEVICE == "cpu" else (512, 2048)  # rows, counting each b
 class Contenders:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.source, self.target, self.folder = args.source, args.target, folder
+        self.args = args
         self.translator = Translator.from_pretrained(args.model)
         self.model, self.tokenizer = self.translator.backbone.model, self.translator.backbone.tokenizer
         self.model.config.trained_length = None  # Every side translates each line whole.
@@ -59,32 +63,44 @@ class Contenders:
         return output
 
     @functools.cached_property
-    def exported(self) -> list[Any]:
-        """CTranslate2 with its threads inside one batch, and with a batch for each."""
-        import ctranslate2
-
+    def hosts(self) -> list[ProcessPoolExecutor]:
+        """For CTranslate2. In one process, its OpenMP threads and torch's would slow each other down."""
         from hf_runmt.publishing.export import export
 
         export(self.translator, self.folder / "export", "float32", [(self.source, self.target)])
         path, threads = str(self.folder / "export" / f"{self.source}-{self.target}"), torch.get_num_threads()
+        spawn = multiprocessing.get_context("spawn")
         return [
-            ctranslate2.Translator(path, inter_threads=outer, intra_threads=threads // outer)
-            for outer in (1, threads)
+            ProcessPoolExecutor(1, spawn, host, (self.args, path, outer, threads)) for outer in (1, threads)
         ]
 
     def converted(self, beams: int, size: int, side_by_side: bool) -> list[str]:
-        output, tokenizer, threads = [], self.tokenizer, torch.get_num_threads()
-        for lines in self.batches(size):
-            tokens = list(map(tokenizer.convert_ids_to_tokens, self.tokenized(lines).input_ids))
-            results = self.exported[side_by_side].translate_batch(
-                tokens,
-                beam_size=beams,
-                max_batch_size=min(256 // beams, -(-len(lines) // (threads if side_by_side else 1))),
-                max_decoding_length=2 * max(map(len, tokens)) + 10,
-            )
-            output += [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
-        torch.set_num_threads(threads)  # CTranslate2 changes it.
-        return output
+        """With its threads inside one batch, or with a batch for each."""
+        return self.hosts[side_by_side].submit(hosted, self.batches(size), beams).result()
+
+
+HOSTED: list[Any] = []
+
+
+def host(args: argparse.Namespace, path: str, outer: int, threads: int) -> None:
+    import ctranslate2
+
+    model = ctranslate2.Translator(path, inter_threads=outer, intra_threads=threads // outer)
+    HOSTED.extend([model, load_tokenizer(args.model), args.source, outer])
+
+
+def hosted(batches: list[list[str]], beams: int) -> list[str]:
+    (model, tokenizer, source, outer), output = HOSTED, []
+    for lines in batches:
+        tokens = list(map(tokenizer.convert_ids_to_tokens, tokenizer(lines, src_lang=source).input_ids))
+        results = model.translate_batch(
+            tokens,
+            beam_size=beams,
+            max_batch_size=min(256 // beams, -(-len(lines) // outer)),
+            max_decoding_length=2 * max(map(len, tokens)) + 10,
+        )
+        output += [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results]
+    return output
 
 
 def main() -> None:

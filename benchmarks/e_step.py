@@ -59,7 +59,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--from", dest="source", required=True)
     parser.add_argument("--to", dest="target", required=True)
-    parser.add_argument("--lines", type=int, default=2000)
+    parser.add_argument("--lines", type=int, default=400 if DEVICE == "cpu" else 4000)
     parser.add_argument("--repeats", type=int, default=2)
     args = parser.parse_args()
     backbone = Translator.from_pretrained(args.model).backbone

@@ -52,8 +52,8 @@ def test_the_papers_systems_have_their_objectives_and_one_budget(ladder):
     def last(name):
         return {objective.label for objective in rungs[name].stages[-1].objectives}
 
-    assert last("unmt") == {"bt_aa-cc", "bt_cc-aa", "denoising_aa", "denoising_cc"}
-    assert last("munmt") - last("unmt") == {"bt_bb-cc", "bt_cc-bb", "denoising_bb"}
+    assert last("unmt") == {"bt_aa-cc", "bt_cc-aa"}
+    assert last("munmt") - last("unmt") == {"bt_bb-cc", "bt_cc-bb"}
     assert last("munmt+rnmt") - last("munmt") == {"supervised_aa-bb", "supervised_bb-aa"}
     assert last("munmt+rnmt") - last("pivot") == {"bt_aa-cc", "bt_cc-aa"}
     for base in ("munmt", "munmt+rnmt"):

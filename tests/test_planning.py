@@ -112,6 +112,24 @@ def test_the_users_settings_stand():
     assert sum(stage.steps for stage in recipe.stages) == 11
 
 
+def test_only_text_that_the_lexicon_does_not_translate_is_denoised():
+    assert not labels(planned("en-fr", "ro"), "denoising")
+    assert labels(planned("en-fr", "a1 a2 a3 a4 a5"), "denoising") == {"denoising_fr"}
+    assert len(labels(planned("en-fr", "ro", 10**9, gpu=True), "denoising")) == 3
+
+
+def test_muon_is_for_narrow_models_and_gives_way_to_the_users_optimiser():
+    assert planned("en-fr", "ro").training["muon"]
+    assert not planned("en-fr", "ro", training={"muon": False}).training["muon"]
+    assert "muon" not in planned("en-fr", "ro", training={"optim": "sgd"}).training
+    assert "muon" not in planned("en-fr", "ro", model={"d_model": 512}).training
+
+
+def test_dropout_comes_with_many_passes_over_the_text():
+    options = [{}, {"time_budget": "2m"}, {"time_budget": "1h"}, {"training": {"max_steps": 9000}}]
+    assert [planned("en-fr", "ro", **each).model["dropout"] for each in options] == [0, 0, 0.15, 0.15]
+
+
 def test_steps_are_shared_exactly():
     def shared(sizes, steps):
         return [

@@ -52,7 +52,11 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
             likely = min(1, fitting / steps)
         base = pretrained.bases[0] if pretrained else None
         _add_stages(filled, base, size, steps, words, hardware)
-        _add_model(filled, base, size, sizes.dropout_for(filled.method, total, hardware), hardware)
+        taken = filled.training.get("max_steps", likely * steps)
+        dropout = sizes.dropout_for(
+            filled.method, words, taken * size.round_tokens * hardware.processes, hardware
+        )
+        _add_model(filled, base, size, dropout, hardware)
     if "max_steps" in filled.training:
         filled.stages = share_steps(filled.stages, filled.training.pop("max_steps"))
     if filled.joint or filled.stages[-1].joint:

@@ -16,6 +16,7 @@ from hf_runmt.recipe import Method
 SAMPLED_SOFTMAX = 0.1
 CORE_FLOPS, GPU_FLOPS = 6e10, 5e13  # roughly, in training
 WIDEST_MUON = 256  # Its cost beside a step's grows with the width.
+MANY_PASSES = 12  # over the shortest text
 NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
 
 
@@ -72,10 +73,13 @@ def steps_within(seconds: float, size: Size, vocabulary: int, hardware: Hardware
     return max(10, round(seconds * speed / (8 * weights * size.round_tokens)))
 
 
-def dropout_for(method: Method, words: int, hardware: Hardware) -> float:
-    """Stored pairs are read many times over. Those made in each round are never quite the same twice."""
+def dropout_for(method: Method, words: Mapping[str, int], tokens: float, hardware: Hardware) -> float:
+    """For `tokens` of training in all. Stored pairs are learned by heart sooner than fresh ones."""
     if method in ("supervised", "joint"):
-        return 0.3 if words < 1e5 else 0.2 if words < 1e6 else 0.1
+        total = sum(words.values())
+        return 0.3 if total < 1e5 else 0.2 if total < 1e6 else 0.1
+    if tokens / len(words) > MANY_PASSES * min(words.values()):
+        return 0.15
     return 0.1 if hardware.accelerated else 0.0
 
 

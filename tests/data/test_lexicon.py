@@ -10,6 +10,7 @@ from hf_runmt.commands.train import SAMPLE
 from hf_runmt.data import words
 from hf_runmt.data.reading import read_lines
 from hf_runmt.decoding import WordByWord
+from hf_runmt.objectives.noise import Noise
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,13 @@ def test_training_samples_translations_and_trusts_the_surer_source(backbone):
     assert float((sampled.ids == z[0]).float().mean()) == pytest.approx(0.3, abs=0.02)
     (agreed,) = WordByWord(lexicon, 9)([Request([a, b], "cc")])
     assert agreed.ids.unique().tolist() == list(w)
+
+
+def test_noise_changes_the_lexicons_answers_and_their_lengths(backbone, lexicon):
+    request = Request([toy.sentences(backbone, "aa", 300)], "cc")
+    (clean,), (noisy,) = (WordByWord(lexicon, 99, noise=noise)([request]) for noise in (None, Noise(blank=0)))
+    assert all(set(part) <= set(whole) for part, whole in zip(noisy.tolist(), clean.tolist(), strict=True))
+    assert float(noisy.lengths.sum() / clean.lengths.sum()) == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_model_started_from_it_gives_translations_like_embeddings(corpora, lexicon):
