@@ -20,6 +20,7 @@ def _edits(words: list[str], reference: list[str]) -> int:
     banded, band = lib_ter.BeamEditDistance(reference), lib_ter._BEAM_WIDTH
     # sacreBLEU searches a band around the diagonal. A path with fewer edits than this cannot leave it.
     within = 2 * (band - 2) - abs(len(words) - len(reference))
+    shifts = tried = wanted = 0
 
     def distance(candidate: list[str]) -> tuple[int, str]:
         """Only the unshifted words need their alignment, and a shift that cannot win needs only a bound."""
@@ -32,7 +33,6 @@ def _edits(words: list[str], reference: list[str]) -> int:
         wanted = min(wanted, found)
         return found, ""
 
-    shifts = tried = 0
     while True:
         unshifted = banded(words)
         wanted = unshifted[0] - 1

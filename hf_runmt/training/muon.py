@@ -35,7 +35,7 @@ class Muon(torch.optim.AdamW):
         matrices = {module.weight for module in model.modules() if isinstance(module, nn.Linear)}
         matrices.discard(model.get_input_embeddings().weight)  # type: ignore[operator]
         weights = [weight for weight in model.parameters() if weight.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {"params": [weight for weight in weights if weight in matrices]},
             {"params": [weight for weight in weights if weight not in matrices and weight.ndim > 1]},
             {"params": [weight for weight in weights if weight.ndim <= 1], "weight_decay": 0.0},

@@ -52,6 +52,8 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         title: Shown with the progress.
     """
 
+    optimizer: Any
+
     def __init__(
         self,
         backbone: Backbone,
