@@ -123,6 +123,7 @@ def test_muon_is_for_narrow_models_and_gives_way_to_the_users_optimiser():
     assert not planned("en-fr", "ro", training={"muon": False}).training["muon"]
     assert "muon" not in planned("en-fr", "ro", training={"optim": "sgd"}).training
     assert "muon" not in planned("en-fr", "ro", model={"d_model": 512}).training
+    assert "muon" not in planned("en-fr", "ro", training={"max_steps": 200}).training
 
 
 def test_dropout_comes_with_many_passes_over_the_text():

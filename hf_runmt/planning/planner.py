@@ -52,11 +52,7 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
             likely = min(1, fitting / steps)
         base = pretrained.bases[0] if pretrained else None
         _add_stages(filled, base, size, steps, words, hardware)
-        taken = filled.training.get("max_steps", likely * steps)
-        dropout = sizes.dropout_for(
-            filled.method, words, taken * size.round_tokens * hardware.processes, hardware
-        )
-        _add_model(filled, base, size, dropout, hardware)
+        _add_model(filled, base, size, filled.training.get("max_steps", likely * steps), words, hardware)
     if "max_steps" in filled.training:
         filled.stages = share_steps(filled.stages, filled.training.pop("max_steps"))
     if filled.joint or filled.stages[-1].joint:
@@ -108,8 +104,14 @@ def _add_stages(
     recipe.stages = stages
 
 
-def _add_model(recipe: Recipe, base: Base | None, size: Size, dropout: float, hardware: Hardware) -> None:
-    """Its shape, and the training arguments that depend on that."""
+def _add_model(
+    recipe: Recipe, base: Base | None, size: Size, steps: float, words: Mapping[str, int], hardware: Hardware
+) -> None:
+    """Its shape, and the training arguments that depend on that, for about `steps` of training."""
+    assert recipe.method is not None
+    dropout = sizes.dropout_for(
+        recipe.method, words, steps * size.round_tokens * hardware.processes, hardware
+    )
     shape = (
         sizes.pretrained_shape(base, dropout, hardware) if base else sizes.shape(size, dropout, recipe.model)
     )
@@ -117,7 +119,7 @@ def _add_model(recipe: Recipe, base: Base | None, size: Size, dropout: float, ha
     width = recipe.model.get("d_model", 0)
     if base and base.kind != "translator":
         width = encoder_shape(base, {}).d_model if base.kind == "encoder" else base.config["d_model"]
-    muon = not base and width <= sizes.WIDEST_MUON and "optim" not in recipe.training
+    muon = sizes.suits_muon(width, steps) and not base and "optim" not in recipe.training
     recipe.training = (
         sizes.training_arguments(size, hardware, width, recipe.training)
         | ({"muon": True} if muon else {})

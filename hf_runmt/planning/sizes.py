@@ -15,7 +15,7 @@ from hf_runmt.recipe import Method
 
 SAMPLED_SOFTMAX = 0.1
 CORE_FLOPS, GPU_FLOPS = 6e10, 5e13  # roughly, in training
-WIDEST_MUON = 256  # Its cost beside a step's grows with the width.
+FEWEST_STEPS, WIDEST_MUON = 500, 256
 MANY_PASSES = 12  # over the shortest text
 NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
 
@@ -61,7 +61,7 @@ def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int
     steps = passes * words / (size.round_tokens * hardware.processes)
     if method in ("supervised", "joint"):  # The less text, the more passes it takes to reach its peak.
         steps = max(steps, 7 * math.sqrt(words))
-    return int(round(min(max(steps, 500), most), -1))
+    return int(round(min(max(steps, FEWEST_STEPS), most), -1))
 
 
 def steps_within(seconds: float, size: Size, vocabulary: int, hardware: Hardware) -> int:
@@ -114,6 +114,11 @@ def pretrained_rate(settings: PretrainedSettings, base: Base) -> float:
     if base.kind == "own":  # About what it finished its own training with.
         return round(0.4 / base.config["d_model"] * min(1, 256 / base.config["d_model"]), 6)
     return 5e-4 if settings.lora_rank else 3e-4 if base.kind == "encoder" else 5e-5
+
+
+def suits_muon(width: int, steps: float) -> bool:
+    """Its share of a step's time grows with the width, and AdamW is quicker off the mark."""
+    return width <= WIDEST_MUON and steps >= FEWEST_STEPS
 
 
 def training_arguments(
