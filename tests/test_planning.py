@@ -129,6 +129,7 @@ def test_muon_is_for_narrow_models_and_gives_way_to_the_users_optimiser():
 def test_dropout_comes_with_many_passes_over_the_text():
     options = [{}, {"time_budget": "2m"}, {"time_budget": "1h"}, {"training": {"max_steps": 9000}}]
     assert [planned("en-fr", "ro", **each).model["dropout"] for each in options] == [0, 0, 0.15, 0.15]
+    assert planned("en-fr", "ro", time_budget="2m", training={"max_steps": 9000}).model["dropout"] == 0
 
 
 def test_steps_are_shared_exactly():

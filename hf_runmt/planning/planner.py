@@ -46,13 +46,17 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         )
         filled.method = _method(filled, pretrained)
         steps = sizes.steps_for(filled.method, total, size, hardware)
+        fitting = math.inf
         if recipe.seconds:
             fitting = sizes.steps_within(recipe.seconds, size, vocab_size, hardware)
-            steps = min(HEADROOM * fitting, steps * (3 if filled.method in ("supervised", "joint") else 20))
+            steps = min(
+                HEADROOM * int(fitting), steps * (3 if filled.method in ("supervised", "joint") else 20)
+            )
             likely = min(1, fitting / steps)
         base = pretrained.bases[0] if pretrained else None
         _add_stages(filled, base, size, steps, words, hardware)
-        _add_model(filled, base, size, filled.training.get("max_steps", likely * steps), words, hardware)
+        taken = min(filled.training.get("max_steps", steps), fitting)
+        _add_model(filled, base, size, taken, words, hardware)
     if "max_steps" in filled.training:
         filled.stages = share_steps(filled.stages, filled.training.pop("max_steps"))
     if filled.joint or filled.stages[-1].joint:
