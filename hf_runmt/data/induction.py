@@ -16,8 +16,9 @@ from torch import Tensor
 
 from hf_runmt.data.words import WordText
 
-# How many of the commonest words each pass matches. The last takes all of them.
-PASSES = (300,) * 3 + (600,) * 3 + (1200,) * 3 + (None,)
+# How many of the commonest words each pass matches. The last takes all of them. On unlike subjects, a
+# common word's match is often rare, so the wider passes are the ones to repeat.
+PASSES = (300,) * 2 + (600,) * 2 + (1200,) * 2 + (2400,) * 4 + (None,)
 CONTEXT_WORDS = 1500  # Only words this common serve as evidence about their neighbours.
 WINDOW = 6
 NEIGHBOUR_WEIGHTS = 1, 1, 0.7, 0.7, 3  # one place to either side, two places, and anywhere in the window

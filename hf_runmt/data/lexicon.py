@@ -28,12 +28,13 @@ logger = logging.getLogger(__name__)
 CANDIDATES = 4
 ALIGNED_PAIRS = 4_000_000  # of words that share a sentence pair
 DICTIONARY_WEIGHT = 3  # against a pair that the parallel text always links
-LEAST_LIKENESS = 0.19  # Six corpora whose lexicon was of no use had 0.12 to 0.18. Five others had 0.22 up.
+LEAST_LIKENESS = 0.19  # Four lexicons that were of no use had 0.13 to 0.17. Five others had over 0.2.
 UNLIKE = (
     "Few words of the %(first)s and %(second)s texts could be matched, so expect poor translations between "
-    "them. They are too short or too unlike. Add text on the same subjects in both, a word list with "
-    "--dictionary %(first)s,%(second)s=FILE, or a few hundred pairs."
+    "them. They are too short or too unlike. Add text on the same subjects in both, a few hundred "
+    "pairs, or more words in a --dictionary %(first)s,%(second)s=FILE."
 )
+LISTED = "The %s-%s dictionary: %d of its %d entries have words that are common in both texts."
 Table = dict[Word, list[tuple[Word, float]]]  # a word's translations with their probabilities, best first
 
 
@@ -57,10 +58,13 @@ class Lexicon:
         def aligned(first: str, second: str) -> sparse.csr_array:
             tokens = ALIGNED_PAIRS // (corpora.length_quantile(0.9) + 1)
             rows = corpora.sample([first, second], tokens) if parallel else []
-            found, listed = (
-                align_words(given, text(first), text(second))
-                for given in (rows, corpora.entries(first, second))
-            )
+            entries = corpora.entries(first, second)
+            found, listed = (align_words(given, text(first), text(second)) for given in (rows, entries))
+            if entries:
+                used = sum(text(first).knows(one) and text(second).knows(other) for one, other in entries)
+                logger.log(
+                    logging.INFO if used else logging.WARNING, LISTED, first, second, used, len(entries)
+                )
             return found.maximum(listed * DICTIONARY_WEIGHT)
 
         tables = {}

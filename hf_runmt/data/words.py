@@ -51,6 +51,10 @@ class WordText:
     def _numbers(self, words: Iterable[Word]) -> list[int]:
         return [self._index.get(word, self.edge + 1) for word in words]
 
+    def knows(self, ids: np.ndarray) -> bool:
+        """Whether any of these words is among the commonest."""
+        return min(self.read(ids)) < self.edge
+
     def read(self, ids: np.ndarray) -> list[int]:
         """A sentence as `stream` would have it."""
         return self._numbers(split_words(ids.tolist(), self._continues))

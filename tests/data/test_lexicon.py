@@ -132,6 +132,19 @@ def test_a_dictionary_matches_words_and_the_pairs_carry_it_to_the_reference(tmp_
         assert right == len(expected) if listed else right < 6
 
 
+@pytest.mark.parametrize(("known", "level"), [(5, "INFO"), (0, "WARNING")])
+def test_the_user_is_told_how_much_of_a_dictionary_is_of_use(tmp_path, caplog, known, level):
+    rows = [f"{toy.WORDS['aa'][word]}\t{toy.WORDS['cc'][word]}" for word in toy.WORDS["aa"]][:known]
+    data = DataSettings(
+        mono=[{name: aimless(tmp_path, name, 0)} for name in ("aa", "cc")],
+        dictionary=[{"aa,cc": toy.write(tmp_path / "words.tsv", [*rows, "zzzq\tqzzz", "xxxw\twxxx"])}],
+    )
+    with caplog.at_level("INFO", "hf_runmt"):
+        Lexicon.induce(prepare(data, tmp_path / "data"), [("aa", "cc")])
+    told = [record.levelname for record in caplog.records if f"{known} of its {known + 2} " in record.message]
+    assert told == [level]
+
+
 @pytest.mark.parametrize("lines", [1000, 20_000])
 def test_text_that_is_too_little_to_match_is_reported(tmp_path, caplog, lines):
     files = {"en": "train.en-fr.en.xz", "es": "mono.es.xz"}
