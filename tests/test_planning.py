@@ -102,6 +102,25 @@ def test_size_and_start_follow_the_data_and_the_hardware():
     assert "bf16" not in laptop.training
 
 
+@pytest.mark.parametrize(
+    ("gpu", "budget", "width", "start"),
+    [
+        (False, "2h", 128, "lexicon"),
+        (False, "3d", 256, "lexicon"),
+        (True, "10m", 256, "lexicon"),
+        (True, "2h", 512, "pretraining"),
+        (True, "3d", 1024, "pretraining"),
+    ],
+)
+def test_much_text_gets_no_larger_a_model_than_there_is_time_to_train(gpu, budget, width, start):
+    recipe = planned("en-fr", "ro", 10**9, gpu, time_budget=budget)
+    assert (recipe.model["d_model"], recipe.stages[0].name) == (width, start)
+
+
+def test_time_does_not_make_a_model_too_large_for_its_text():
+    assert planned("en-fr", "ro", time_budget="9d").model["d_model"] == 128
+
+
 def test_the_users_settings_stand():
     recipe = planned("en-fr", "ro", model={"d_model": 64}, training={"learning_rate": 0.5, "max_steps": 11})
     assert (recipe.model["d_model"], recipe.model["ffn_dim"], recipe.training["learning_rate"]) == (

@@ -11,7 +11,7 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating
 from hf_runmt.planning import sizes
 from hf_runmt.planning.schedules import choose_method, joint_pair, joint_stages, method_stages, share_steps
-from hf_runmt.planning.sizes import CPU_SIZES, GPU_SIZES, Hardware, Size
+from hf_runmt.planning.sizes import Hardware, Size
 from hf_runmt.pretrained.encoders import encoder_shape
 from hf_runmt.pretrained.settings import Base, PretrainedSettings
 from hf_runmt.recipe import Method, Recipe
@@ -27,7 +27,7 @@ LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first'
 def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_words: float = 20) -> Recipe:
     """Fill in whatever `recipe` leaves open, given about how many words each language and a sentence have."""
     total = sum(words.values())
-    size = next(size for size in (GPU_SIZES if hardware.accelerated else CPU_SIZES) if total <= size.words)
+    size = sizes.size_for(total, recipe.seconds, hardware)
     vocab_size = recipe.data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
     pretrained = PretrainedSettings(**recipe.pretrained) if recipe.pretrained else None
     filled = dataclasses.replace(
@@ -38,7 +38,7 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         evaluation=dataclasses.asdict(EvaluationSettings(**recipe.evaluation)),
         pretrained=dataclasses.asdict(pretrained) if pretrained else {},
     )
-    likely = 1.0  # the share of the planned steps that there will be time for
+    fitting = math.inf  # the steps that there will be time for
     if not recipe.stages:
         rate = sizes.pretrained_rate(pretrained, pretrained.bases[0]) if pretrained else size.learning_rate
         size = dataclasses.replace(
@@ -46,16 +46,17 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         )
         filled.method = _method(filled, pretrained)
         steps = sizes.steps_for(filled.method, total, size, hardware)
-        fitting = math.inf
         if recipe.seconds:
             fitting = sizes.steps_within(recipe.seconds, size, vocab_size, hardware)
             steps = min(
                 HEADROOM * int(fitting), steps * (3 if filled.method in ("supervised", "joint") else 20)
             )
-            likely = min(1, fitting / steps)
         base = pretrained.bases[0] if pretrained else None
-        _add_stages(filled, base, size, steps, words, hardware)
         taken = min(filled.training.get("max_steps", steps), fitting)
+        # MLM needs much text in every language, and the time to read it in half of the run.
+        read = taken * size.round_tokens * hardware.processes / 2 / len(words)
+        plenty = hardware.accelerated and min(read, *words.values()) >= PRETRAINING_WORDS
+        _add_stages(filled, base, size, steps, words, plenty)
         _add_model(filled, base, size, taken, words, hardware)
     if "max_steps" in filled.training:
         filled.stages = share_steps(filled.stages, filled.training.pop("max_steps"))
@@ -66,6 +67,7 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         filled.joint = dataclasses.asdict(joint)
         if not recipe.stages and "iteration_sentences" not in recipe.joint and joint.iterations:
             # Translate no more than an M-step has time to read.
+            likely = min(1, fitting / sum(stage.steps for stage in filled.stages))
             tokens = likely * filled.stages[-1].steps * joint.batch_tokens * hardware.processes
             filled.joint["iteration_sentences"] = math.ceil(
                 tokens / joint.iterations / sentence_words / joint.k
@@ -84,7 +86,7 @@ def _method(recipe: Recipe, pretrained: PretrainedSettings | None) -> Method:
 
 
 def _add_stages(
-    recipe: Recipe, base: Base | None, size: Size, steps: int, words: Mapping[str, int], hardware: Hardware
+    recipe: Recipe, base: Base | None, size: Size, steps: int, words: Mapping[str, int], plenty: bool
 ) -> None:
     data, joint = recipe.data, recipe.joint
     # A model that translates every language already has no use for a lexicon.
@@ -95,7 +97,6 @@ def _add_stages(
         joint.setdefault("batch_tokens", tokens)
     else:
         assert recipe.method is not None
-        plenty = hardware.accelerated and min(words.values()) >= PRETRAINING_WORDS
         stages = method_stages(recipe.method, data, size, steps, plenty and not (base or data.dictionary))
     if fluent:
         stages[0] = dataclasses.replace(stages[0], name="adapting", answers="model")

@@ -14,8 +14,9 @@ from hf_runmt.pretrained.settings import Base, PretrainedSettings
 from hf_runmt.recipe import Method
 
 SAMPLED_SOFTMAX = 0.1
-CORE_FLOPS, GPU_FLOPS = 6e10, 5e13  # roughly, in training
+CORE_FLOPS, GPU_FLOPS = 5e10, 5e13  # roughly, in training
 FEWEST_STEPS, WIDEST_MUON = 500, 256
+TOKENS_A_WEIGHT = 10  # With time for fewer, a smaller model is planned.
 MANY_PASSES = 12  # over the shortest text
 NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
 
@@ -47,13 +48,29 @@ class Size:
     round_tokens: int
     learning_rate: float
 
+    def weights(self, vocabulary: int) -> int:
+        """Those that a token meets. The sampled softmax spares it about half of the vocabulary."""
+        return 28 * self.layers * self.width**2 + vocabulary * self.width // 2
 
-CPU_SIZES = Size(5e6, 128, 2, 2, 12_288, 1650, 7e-3), Size(math.inf, 256, 3, 4, 16_384, 4000, 1.5e-3)
+
+CPU_SIZES = Size(5e6, 128, 2, 2, 20_480, 1650, 7e-3), Size(math.inf, 256, 3, 4, 20_480, 4000, 1.5e-3)
 GPU_SIZES = (
     Size(5e6, 256, 3, 4, 32_768, 8000, 2e-3),
     Size(5e8, 512, 6, 8, 32_768, 24_000, 7e-4),
     Size(math.inf, 1024, 6, 8, 60_000, 24_000, 3e-4),
 )
+
+
+def size_for(words: int, seconds: float | None, hardware: Hardware) -> Size:
+    """The largest that the text can fill, and that there is time to train."""
+    chosen, *larger = GPU_SIZES if hardware.accelerated else CPU_SIZES
+    for size in larger:
+        steps = steps_within(seconds, size, size.vocabulary, hardware) if seconds else math.inf
+        tokens = steps * size.round_tokens * hardware.processes
+        if words <= chosen.words or tokens < TOKENS_A_WEIGHT * size.weights(size.vocabulary):
+            break
+        chosen = size
+    return chosen
 
 
 def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int:
@@ -66,11 +83,10 @@ def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int
 
 def steps_within(seconds: float, size: Size, vocabulary: int, hardware: Hardware) -> int:
     """A rough guess from the arithmetic. The clock decides in the end."""
-    weights = 28 * size.layers * size.width**2 + vocabulary * size.width // 2
     speed = (
         GPU_FLOPS if hardware.accelerated else CORE_FLOPS * hardware.threads**0.6 * (1 + 0.4 * hardware.bf16)
     )
-    return max(10, round(seconds * speed / (8 * weights * size.round_tokens)))
+    return max(10, round(seconds * speed / (8 * size.weights(vocabulary) * size.round_tokens)))
 
 
 def dropout_for(method: Method, words: Mapping[str, int], tokens: float, hardware: Hardware) -> float:
