@@ -270,6 +270,11 @@ class Wrapper(Translator):
     def serves(self, source: str, target: str) -> bool:
         return self._own.serves(source, target)
 
+    def candidates(
+        self, lines: Sequence[str], source: str, target: str, **options: Any
+    ) -> list[list[Translation]]:
+        return self._own.candidates(lines, source, target, **options)
+
 
 class SeparateModels(Translator):
     """Hands each direction to a model of its own."""

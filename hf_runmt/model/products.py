@@ -24,8 +24,8 @@ _fixed: ContextVar[dict[nn.Module, "FixedLinear"] | None] = ContextVar("fixed", 
 
 def bucket(count: int) -> int:
     """The next of a few sizes. oneDNN keeps half a megabyte of kernels for each shape that it meets."""
-    bits = count.bit_length()
-    step = 1 << (bits - 4 if count > 512 else max(bits - 3, min(bits - 1, 3), 0))
+    octave = 1 << count.bit_length() >> 1  # the largest power of 2 in it
+    step = max(1, octave // 8 if count > 512 else octave // 4 if count >= 32 else min(octave, 8))
     return -(-count // step) * step
 
 

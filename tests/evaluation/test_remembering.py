@@ -24,4 +24,5 @@ def test_each_line_is_translated_once_for_each_direction_and_search(backbone):
     ]
     for text, target, options in calls:
         assert translate(text, "aa", target, **options) == plain(text, "aa", target, **options)
+    assert translate.candidates(lines, "aa", "bb") == plain.candidates(lines, "aa", "bb")
     assert rows[:5] == [5, 3, 8, 8, 8]
