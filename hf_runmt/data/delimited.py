@@ -118,8 +118,9 @@ def _columns(path: Path, rows: list[list[str]], languages: Sequence[str]) -> tup
         )
     ]
     if len(columns) != len(languages):
+        found = "1 column" if len(columns) == 1 else f"{len(columns)} columns"
         raise UserError(
-            f"{path} has {len(columns)} columns of text, for {', '.join(languages)}. Separate those of a "
+            f"{path} has {found} of text, for {', '.join(languages)}. Separate those of a "
             "row by tabs, or in a .csv file by commas, and name the columns in a header if there are others."
         )
     return columns, header

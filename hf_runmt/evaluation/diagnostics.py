@@ -37,7 +37,7 @@ _FAILURES = [
         "looping",
         lambda row: row["repetition"] > 0.25,
         "The model loops: {repetition:.0%} of its sentences repeat themselves. "
-        "Train for longer, leave out RAT, or lower --learning_rate.",
+        "Train for longer, or with a lower --learning_rate.",
     ),
     (
         "copying",
@@ -49,7 +49,8 @@ _FAILURES = [
         "wrong language",
         lambda row: row.get("off_target", 0) > 0.3,
         "The model answers in the wrong language: with the mask off, {off_target:.0%} of its tokens "
-        "belong to another. Check the {target} text for other languages, and keep the mask on.",
+        "belong to another. Train for longer, check the {target} text for other languages, and keep the "
+        "mask on.",
     ),
     (
         "meaningless",

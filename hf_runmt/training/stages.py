@@ -113,8 +113,12 @@ def train_stages(
     corpora: Corpora,
     folder: Path,
     budget: Budget,
+    following: int = 0,
 ) -> Path:
-    """Train whatever is unfinished, and return the folder of the last stage's model."""
+    """Train whatever is unfinished, and return the folder of the last stage's model.
+
+    `following` counts the plan's later stages, which the caller trains.
+    """
 
     def build(number: int, previous: Path | None) -> RunmtTrainer:
         stage, args = stages[number], arguments[number]
@@ -124,7 +128,7 @@ def train_stages(
         model = load_model(previous)[0] if previous else start.first_model(corpora, lexicon)
         if stage.decoder_from_encoder:
             model.copy_encoder_to_decoder()
-        title = f"[{number + 1}/{len(stages)}] {stage.name}"
+        title = f"[{number + 1}/{len(stages) + following}] {stage.name}"
         share = stage.steps / sum(later.steps for later in stages[number:])
         return RunmtTrainer(
             start.trainable(model),

@@ -107,7 +107,7 @@ def test_a_line_in_quotation_marks_keeps_them(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "one two\n", "1 columns of text"),
+        ("a.txt", "one two\n", "1 column of text"),
         ("a.tsv", "a b\tc d\te f\n", "3 columns of text"),
         ("a.tsv", "a b\tc d\ne f\tg h\ti j\n", "row 2 has 3 columns"),
         ("a.tsv", "en\tde\na b\tc d\n", "has the columns en, de"),

@@ -90,6 +90,7 @@ class JointEM:
             self.corpora[name],
             self.folder,
             budget,
+            following=1,
         )
 
     def _iterate(self, records: list[Record]) -> None:
