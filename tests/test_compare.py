@@ -4,7 +4,7 @@ import pytest
 import toy
 from toy import assert_refused
 
-from hf_runmt import RunmtTrainer
+from hf_runmt import Lexicon, RunmtTrainer
 from hf_runmt.compare.ladder import load_ladder
 
 RECIPE = """\
@@ -65,6 +65,17 @@ def test_the_papers_systems_have_their_objectives_and_one_budget(ladder):
             (stage.steps, sum(o.batch_tokens * o.sides for o in stage.objectives)) for stage in recipe.stages
         ]
         assert budget == [(2, pytest.approx(1650, abs=15))] * 2
+
+
+def test_the_lexicon_alone_has_the_reference_language_even_if_it_is_not_tested(
+    cli, ladder, tmp_path, monkeypatch
+):
+    asked, induce = [], Lexicon.induce
+    monkeypatch.setattr(Lexicon, "induce", lambda data, pairs: asked.append(pairs) or induce(data, pairs))
+    recipe = ladder("[lexicon]")
+    recipe.write_text(recipe.read_text().replace("bb: test.bb, ", ""))
+    assert cli("compare", recipe, "--output_dir", tmp_path / "out")[0] == 0
+    assert asked == [[("aa", "bb"), ("aa", "cc"), ("bb", "cc")]]
 
 
 def test_stages_are_shared_a_failure_loses_nothing_and_the_ladder_resumes(cli, ladder, trained, tmp_path):

@@ -21,6 +21,7 @@ from hf_runmt.data.preparation import fingerprint
 from hf_runmt.layout import COMPARISON, LEXICON, RUN, SCORES, read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.runs import Run, locked, processes
+from hf_runmt.training.stages import lexicon_pairs
 from hf_runmt.translator import WordTranslator
 
 logger = logging.getLogger(__name__)
@@ -74,13 +75,9 @@ def _run(rung: Rung, seed: int, folder: Path) -> None:
 
 
 def _untrained(corpora: Corpora, run: Run, copies: bool) -> WordTranslator:
-    pairs = sorted(
-        {
-            (min(pair), max(pair))
-            for files in run.recipe.data.test
-            for pair in itertools.combinations(files, 2)
-        }
-    )
+    tested = (pair for files in run.recipe.data.test for pair in itertools.combinations(sorted(files), 2))
+    # The plan's other pairs lend their evidence, as they do in training.
+    pairs = sorted({*tested, *lexicon_pairs(run.recipe.stages)})
     # A lexicon copies the words that it lacks.
     empty = Lexicon({direction: {} for pair in pairs for direction in (pair, (pair[1], pair[0]))})
     model = new_model(corpora, ModelSettings(2, 1, 1, 1, 1, max_position_embeddings=4096))

@@ -161,11 +161,16 @@ def train_once(args: RunmtTrainingArguments, build: Callable[[], RoundTrainer]) 
     return result
 
 
+def lexicon_pairs(stages: Sequence[Stage]) -> list[tuple[str, str]]:
+    asking = [objective for stage in stages if stage.answers == "lexicon" for objective in stage.objectives]
+    return sorted({(min(hop), max(hop)) for objective in asking for hop in objective.hops})
+
+
 def lexicon_for(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
     state = PartialState()
     if state.is_main_process and not path.exists():
         asking = [o for stage in stages if stage.answers == "lexicon" for o in stage.objectives]
-        pairs = sorted({(min(hop), max(hop)) for objective in asking for hop in objective.hops})
+        pairs = lexicon_pairs(stages)
         logger.info("Inducing a lexicon for %s.", ", ".join(map("-".join, pairs)))
         Lexicon.induce(corpora, pairs, any(len(objective.reads) > 1 for objective in asking)).save(path)
     state.wait_for_everyone()
