@@ -54,7 +54,7 @@ def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_
         base = pretrained.bases[0] if pretrained else None
         taken = min(filled.training.get("max_steps", steps), fitting)
         # MLM needs much text in every language, and the time to read it in half of the run.
-        read = taken * size.round_tokens * hardware.processes / 2 / len(words)
+        read = taken * size.step_tokens(hardware) / 2 / len(words)
         plenty = hardware.accelerated and min(read, *words.values()) >= PRETRAINING_WORDS
         _add_stages(filled, base, size, steps, words, plenty)
         _add_model(filled, base, size, taken, words, hardware)
@@ -114,9 +114,7 @@ def _add_model(
 ) -> None:
     """Its shape, and the training arguments that depend on that, for about `steps` of training."""
     assert recipe.method is not None
-    dropout = sizes.dropout_for(
-        recipe.method, words, steps * size.round_tokens * hardware.processes, hardware
-    )
+    dropout = sizes.dropout_for(recipe.method, words, steps * size.step_tokens(hardware), hardware)
     shape = (
         sizes.pretrained_shape(base, dropout, hardware) if base else sizes.shape(size, dropout, recipe.model)
     )

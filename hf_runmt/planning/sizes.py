@@ -48,6 +48,10 @@ class Size:
     round_tokens: int
     learning_rate: float
 
+    def step_tokens(self, hardware: Hardware) -> int:
+        """Those of all processes together."""
+        return self.round_tokens * hardware.processes
+
     def weights(self, vocabulary: int) -> int:
         """Those that a token meets. The sampled softmax spares it about half of the vocabulary."""
         return 28 * self.layers * self.width**2 + vocabulary * self.width // 2
@@ -66,7 +70,7 @@ def size_for(words: int, seconds: float | None, hardware: Hardware) -> Size:
     chosen, *larger = GPU_SIZES if hardware.accelerated else CPU_SIZES
     for size in larger:
         steps = steps_within(seconds, size, size.vocabulary, hardware) if seconds else math.inf
-        tokens = steps * size.round_tokens * hardware.processes
+        tokens = steps * size.step_tokens(hardware)
         if words <= chosen.words or tokens < TOKENS_A_WEIGHT * size.weights(size.vocabulary):
             break
         chosen = size
@@ -75,7 +79,7 @@ def size_for(words: int, seconds: float | None, hardware: Hardware) -> Size:
 
 def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int:
     passes, most = (40, 300_000) if hardware.accelerated else (8, 20_000)
-    steps = passes * words / (size.round_tokens * hardware.processes)
+    steps = passes * words / size.step_tokens(hardware)
     if method in ("supervised", "joint"):  # The less text, the more passes it takes to reach its peak.
         steps = max(steps, 7 * math.sqrt(words))
     return int(round(min(max(steps, FEWEST_STEPS), most), -1))

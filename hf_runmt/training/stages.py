@@ -161,18 +161,21 @@ def train_once(args: RunmtTrainingArguments, build: Callable[[], RoundTrainer]) 
     return result
 
 
+def _asking_lexicon(stages: Sequence[Stage]) -> list[Objective]:
+    return [objective for stage in stages if stage.answers == "lexicon" for objective in stage.objectives]
+
+
 def lexicon_pairs(stages: Sequence[Stage]) -> list[tuple[str, str]]:
-    asking = [objective for stage in stages if stage.answers == "lexicon" for objective in stage.objectives]
-    return sorted({(min(hop), max(hop)) for objective in asking for hop in objective.hops})
+    return sorted({(min(hop), max(hop)) for objective in _asking_lexicon(stages) for hop in objective.hops})
 
 
 def lexicon_for(stages: Sequence[Stage], corpora: Corpora, path: Path) -> Lexicon:
     state = PartialState()
     if state.is_main_process and not path.exists():
-        asking = [o for stage in stages if stage.answers == "lexicon" for o in stage.objectives]
+        parallel = any(len(objective.reads) > 1 for objective in _asking_lexicon(stages))
         pairs = lexicon_pairs(stages)
         logger.info("Inducing a lexicon for %s.", ", ".join(map("-".join, pairs)))
-        Lexicon.induce(corpora, pairs, any(len(objective.reads) > 1 for objective in asking)).save(path)
+        Lexicon.induce(corpora, pairs, parallel).save(path)
     state.wait_for_everyone()
     return Lexicon.load(path)
 
