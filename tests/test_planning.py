@@ -121,6 +121,14 @@ def test_time_does_not_make_a_model_too_large_for_its_text():
     assert planned("en-fr", "ro", time_budget="9d").model["d_model"] == 128
 
 
+def test_a_time_budget_leaves_the_vocabulary_of_a_recipe_with_its_own_stages():
+    sizes = [
+        planned("en-fr", "ro", 10**9, True, stages=[Stage("s", 9, [MLM("en")])], **each).data.vocab_size
+        for each in ({}, {"time_budget": "10m"})
+    ]
+    assert sizes[0] == sizes[1] > 32_768
+
+
 def test_the_users_settings_stand():
     recipe = planned("en-fr", "ro", model={"d_model": 64}, training={"learning_rate": 0.5, "max_steps": 11})
     assert (recipe.model["d_model"], recipe.model["ffn_dim"], recipe.training["learning_rate"]) == (

@@ -27,7 +27,8 @@ LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first'
 def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_words: float = 20) -> Recipe:
     """Fill in whatever `recipe` leaves open, given about how many words each language and a sentence have."""
     total = sum(words.values())
-    size = sizes.size_for(total, recipe.seconds, hardware)
+    # A recipe with its own stages has its own model too, which no time budget makes smaller.
+    size = sizes.size_for(total, None if recipe.stages else recipe.seconds, hardware)
     vocab_size = recipe.data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
     pretrained = PretrainedSettings(**recipe.pretrained) if recipe.pretrained else None
     filled = dataclasses.replace(
