@@ -122,9 +122,8 @@ class Run:
         )
 
     def _write_card(self, translator: Translator) -> None:
-        taken: collections.Counter[str] = (
-            collections.Counter()
-        )  # A budget or patience may cut the plan short.
+        corpora = Corpora(self._data)
+        taken = collections.Counter[str]()  # A budget or patience may cut the plan short.
         for name, log in training_logs(self.folder):
             taken["" if name.startswith("iteration ") else name] += log[-1]["step"] if log else 0
         training = Training(
@@ -132,8 +131,9 @@ class Run:
                 (stage.name, taken["" if stage.joint else stage.name] or stage.steps, stage.objectives)
                 for stage in self.recipe.stages
             ],
-            [(corpus.languages, len(corpus)) for corpus in Corpora(self._data).corpora],
+            [(corpus.languages, len(corpus)) for corpus in corpora.corpora],
             *(read_json(self.folder / name, []) for name in (ITERATIONS, SCORES, DIAGNOSTICS)),
+            dictionaries=[(list(each), max(map(len, each.values()))) for each in corpora.dictionaries],
         )
         write_text(self.folder / CARD, model_card(translator, training).content)
 

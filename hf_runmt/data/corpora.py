@@ -80,6 +80,7 @@ class Corpora:
     Attributes:
         valid: The user's aligned validation text.
         held_out: Text set aside from each corpus whose languages no set of `valid` has.
+        dictionaries: The user's word lists, each `{language: entries}`.
         token_counts: [languages, vocabulary].
     """
 
@@ -91,7 +92,7 @@ class Corpora:
         self.languages: list[str] = manifest["languages"]
         self.valid: list[dict[str, list[str]]] = manifest["valid"]
         self.held_out: list[dict[str, list[str]]] = manifest["held_out"]
-        self._dictionaries: list[dict[str, list[str]]] = manifest.get("dictionaries", [])
+        self.dictionaries: list[dict[str, list[str]]] = manifest.get("dictionaries", [])
         self.corpora = [Corpus(self.folder, entry) for entry in manifest["corpora"]]
         self.token_counts = np.load(self.folder / "token_counts.npy")
 
@@ -132,7 +133,7 @@ class Corpora:
     def entries(self, first: str, second: str) -> list[tuple[np.ndarray, ...]]:
         """The dictionaries' rows. A first capital gives a word the tokens that it has in a sentence."""
         rows: list[tuple[np.ndarray, ...]] = []
-        for columns in self._dictionaries:
+        for columns in self.dictionaries:
             if first in columns and second in columns:
                 sides = (
                     encode_lines(

@@ -24,6 +24,7 @@ class Training:
     stages: The name, steps and objectives of each.
     data: The languages and number of lines of each corpus.
     iterations, scores, diagnostics: As a run saves them.
+    dictionaries: The languages and number of entries of each.
     """
 
     stages: Sequence[tuple[str, int, Sequence[Objective]]] = ()
@@ -31,6 +32,7 @@ class Training:
     iterations: Sequence[Mapping[str, Any]] = ()
     scores: Sequence[Mapping[str, Any]] = ()
     diagnostics: Sequence[Mapping[str, Any]] = ()
+    dictionaries: Sequence[tuple[Sequence[str], int]] = ()
 
 
 def model_card(translator: Translator, training: Training) -> ModelCard:

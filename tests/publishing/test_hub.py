@@ -181,6 +181,16 @@ def test_the_card_states_the_runs_scores(run):
     assert "## Limits" in card.text
 
 
+def test_the_card_counts_a_dictionary_and_shows_none_of_it(run, tmp_path):
+    rows = [f"{toy.WORDS['aa'][word]}\t{toy.WORDS['bb'][word]}" for word in toy.WORDS["aa"]]
+    words = toy.write(tmp_path / "words.tsv", rows)
+    options = ["--method", "unmt", "--d_model", 16, "--max_steps", 2, "--metrics", "bleu", "--num_beams", 1]
+    card = (trained(tmp_path, "--dictionary", f"en,fr={words}", *options) / "README.md").read_text()
+    assert f"| dictionary | en, fr | {len(rows)} |" in card
+    assert not set(" ".join(rows).split()) & set(card.split())
+    assert "dictionary" not in (run / "README.md").read_text()
+
+
 def test_other_families_and_separate_models_load_by_name(cli, hub, stand_in, tmp_path):
     plain = [
         "--mono",
