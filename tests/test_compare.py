@@ -116,6 +116,17 @@ def test_stages_are_shared_a_failure_loses_nothing_and_the_ladder_resumes(cli, l
     assert shared == whole
 
 
+def test_a_system_begun_with_another_plan_is_refused_and_kept(cli, ladder, tmp_path, monkeypatch):
+    command = ["compare", ladder("[munmt]"), "--output_dir", tmp_path / "out"]
+    assert cli(*command)[0] == 0
+    weights = tmp_path / "out/munmt/seed-42/model.safetensors"
+    before = weights.read_bytes()
+    monkeypatch.setattr("hf_runmt.planning.planner.POOLED_ROUNDS", 2)
+    status, _, err = cli(*command)
+    assert (status, weights.read_bytes()) == (1, before)
+    assert "different stages settings" in err
+
+
 def test_a_real_gain_is_marked(cli, ladder, tmp_path):
     toy.write_data(tmp_path, 2000)
     out = cli("compare", ladder("[copy, lexicon]"), "--output_dir", tmp_path / "out")[1]
