@@ -27,7 +27,7 @@ BATCHES = (32, 128) if DEVICE == "cpu" else (512, 2048)  # rows, counting each b
 class Contenders:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.source, self.target, self.folder = args.source, args.target, folder
-        self.args = args
+        self.name = args.model
         self.translator = Translator.from_pretrained(args.model)
         self.model, self.tokenizer = self.translator.backbone.model, self.translator.backbone.tokenizer
         self.model.config.trained_length = None  # Every side translates each line whole.
@@ -71,7 +71,8 @@ class Contenders:
         path, threads = str(self.folder / "export" / f"{self.source}-{self.target}"), torch.get_num_threads()
         spawn = multiprocessing.get_context("spawn")
         return [
-            ProcessPoolExecutor(1, spawn, host, (self.args, path, outer, threads)) for outer in (1, threads)
+            ProcessPoolExecutor(1, spawn, host, (self.name, self.source, path, outer, threads))
+            for outer in (1, threads)
         ]
 
     def converted(self, beams: int, size: int, side_by_side: bool) -> list[str]:
@@ -82,11 +83,11 @@ class Contenders:
 HOSTED: list[Any] = []
 
 
-def host(args: argparse.Namespace, path: str, outer: int, threads: int) -> None:
+def host(name: str, source: str, path: str, outer: int, threads: int) -> None:
     import ctranslate2
 
     model = ctranslate2.Translator(path, inter_threads=outer, intra_threads=threads // outer)
-    HOSTED.extend([model, load_tokenizer(args.model), args.source, outer])
+    HOSTED.extend([model, load_tokenizer(name), source, outer])
 
 
 def hosted(batches: list[list[str]], beams: int) -> list[str]:

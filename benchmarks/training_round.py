@@ -11,6 +11,7 @@ sentences are those of a finished run on a parallel corpus and a third language.
 import argparse
 import itertools
 import json
+import math
 import os
 import random
 import shlex
@@ -42,7 +43,7 @@ from hf_runmt.model.products import product
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.objectives import RABT, RAT, XBT, BackTranslation, Denoising, Objective, Search, Supervised
 from hf_runmt.planning.planner import POOLED_ROUNDS
-from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, WIDEST_MUON, Hardware
+from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, Hardware, suits_muon
 
 LANGUAGES = "en", "fr", "ro"
 # The peer's sentences have 24 tokens, two of them special, and its decodes run for 35 steps.
@@ -101,7 +102,7 @@ def train(args: argparse.Namespace, data: Path, update: str, planned: bool, roun
             max_steps=steps * rounds,
             update=update,
             pooled_rounds=POOLED_ROUNDS if planned else 1,
-            muon=planned and model.config.d_model <= WIDEST_MUON,
+            muon=planned and suits_muon(model.config.d_model, steps=math.inf),
             learning_rate=1e-5,
             save_strategy="no",
             use_cpu=DEVICE == "cpu",
