@@ -132,7 +132,9 @@ class Run:
                 for stage in self.recipe.stages
             ],
             [(corpus.languages, len(corpus)) for corpus in corpora.corpora],
-            *(read_json(self.folder / name, []) for name in (ITERATIONS, SCORES, DIAGNOSTICS)),
+            iterations=read_json(self.folder / ITERATIONS, []),
+            scores=read_json(self.folder / SCORES, []),
+            diagnostics=read_json(self.folder / DIAGNOSTICS, []),
             dictionaries=[(list(each), max(map(len, each.values()))) for each in corpora.dictionaries],
         )
         write_text(self.folder / CARD, model_card(translator, training).content)
