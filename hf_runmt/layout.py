@@ -19,12 +19,26 @@ def write_text(path: Path, text: str) -> None:
     draft.replace(path)
 
 
-def commit(draft: Path, final: Path) -> None:
-    """Rename a folder, once its files would survive a power cut."""
-    for path in filter(Path.is_file, draft.rglob("*")):
+def flush(paths: Iterable[Path]) -> None:
+    """Wait until these files, and all within these folders, would survive a power cut."""
+    for path in (file for top in paths for file in [top, *top.rglob("*")] if file.is_file()):
         with path.open("r+b") as file:
             os.fsync(file.fileno())
+
+
+def commit(draft: Path, final: Path) -> None:
+    """Rename a folder, once its files would survive a power cut."""
+    flush([draft])
     draft.replace(final)
+
+
+def is_ours(path: Path, *keys: str) -> bool:
+    """Whether `path` is JSON with a format version and `keys`. Other tools use our file names too."""
+    try:
+        stored = read_json(path)
+    except (ValueError, OSError):
+        return False
+    return isinstance(stored, dict) and {"format_version", *keys} <= set(stored)
 
 
 def write_json(path: Path, value: Any) -> None:

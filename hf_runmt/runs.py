@@ -17,7 +17,7 @@ from accelerate.utils import broadcast_object_list, gather_object
 
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.data.preparation import fingerprint, prepare
+from hf_runmt.data.preparation import discard, fingerprint, prepare
 from hf_runmt.data.sources import as_given, read_aligned, set_names
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.evaluation.assessment import EvaluationSettings, assess
@@ -31,6 +31,7 @@ from hf_runmt.layout import (
     RECIPE,
     RUN,
     SCORES,
+    is_ours,
     read_json,
     training_logs,
     write_directions,
@@ -211,7 +212,7 @@ class Run:
         folder = self.folder
         if (
             folder.exists()
-            and not (folder / RUN).exists()
+            and not is_ours(folder / RUN, "request", "plan")
             and (folder.is_file() or set(folder.iterdir()) - {folder / LOCK, folder / f"{RUN}.incomplete"})
         ):
             raise UserError(
@@ -223,7 +224,10 @@ class Run:
                 yield
         except UserError as error:
             if fresh and not isinstance(error, FolderInUse) and not self._data.exists():
-                shutil.rmtree(folder)
+                for name in (RECIPE, RUN, LOCK):
+                    (folder / name).unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # The user's own files keep it.
+                    folder.rmdir()
             raise
 
     def _prepare(self) -> Corpora:
@@ -276,10 +280,13 @@ class Run:
         if replaced and any(
             replaced.get("plan", {}).get(key) != planned[key] for key in ("data", "pretrained")
         ):
-            shutil.rmtree(self.folder / "data", ignore_errors=True)
+            for folder in [*self.folder.glob("data/*-*/"), self.folder / "data"]:
+                discard(folder)
         (self.folder / LEXICON).unlink(missing_ok=True)
         # First claim the folder, and vouch for the recipe only once it is whole.
-        write_text(self.folder / RUN, json.dumps({"format_version": FORMAT_VERSION}))
+        write_text(
+            self.folder / RUN, json.dumps({"format_version": FORMAT_VERSION, "request": {}, "plan": {}})
+        )
         write_text(self.folder / RECIPE, to_yaml(self.recipe))
         write_text(
             self.folder / RUN,

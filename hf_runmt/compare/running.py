@@ -18,7 +18,7 @@ from hf_runmt.compare.summary import summarise
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint
-from hf_runmt.layout import COMPARISON, LEXICON, RUN, SCORES, read_json, write_json
+from hf_runmt.layout import COMPARISON, LEXICON, RUN, SCORES, is_ours, read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.runs import Run, locked, processes
 from hf_runmt.training.stages import lexicon_pairs
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any] | None:
     """The main process returns what it wrote to `comparison.json`, and the others `None`."""
     state = processes(ladder.rungs[0].recipe)
-    if state.is_main_process and not (folder / COMPARISON).exists():
+    if state.is_main_process and not is_ours(folder / COMPARISON, "systems", "seeds"):
         if folder.is_file() or (folder.exists() and any(folder.iterdir())):
             raise UserError(
                 f"{folder} already holds something that is not a comparison. Choose another --output_dir."

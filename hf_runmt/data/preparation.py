@@ -1,10 +1,12 @@
 """Cleans and encodes the training text, once, into Arrow."""
 
 import collections
+import contextlib
 import functools
 import hashlib
 import itertools
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -20,13 +22,14 @@ from hf_runmt.data.sources import Files, content_digest, describe
 from hf_runmt.data.survey import CorpusSurvey, Survey, survey
 from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
 from hf_runmt.data.writing import CorpusWriter
-from hf_runmt.layout import commit
+from hf_runmt.layout import flush, is_ours, read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.line_encoder import LineEncoder
 from hf_runmt.model.normalization import normalize
 
 PARALLEL_ROWS = 100_000  # With fewer, starting workers costs more than it saves.
 HELD_OUT_ROWS = 200  # from each corpus, and at most one row in 20
+_PREPARED = re.compile(r"corpus-\d+\.(arrow|order\.npy)|token_counts\.npy|tokenizer")
 
 Aligned = dict[str, list[str]]
 Fit = Callable[[Aligned, Path], Any]  # a tokenizer, from samples of each language and a scratch folder
@@ -58,23 +61,39 @@ def prepare(
     """
     folder = Path(folder)
     identity = {"data": fingerprint(data), "tokenizer": tokenizer and _tokenizer_digest(tokenizer)}
-    if (folder / MANIFEST).exists():
-        if json.loads((folder / MANIFEST).read_text("utf-8"))["identity"] == identity:
+    if is_ours(folder / MANIFEST, "identity", "corpora"):
+        if read_json(folder / MANIFEST)["identity"] == identity:
             return Corpora(folder)
         raise UserError(f"{folder} was prepared from other text or settings. Choose another folder.")
-    if folder.exists() and any(folder.iterdir()):
-        raise UserError(f"{folder} is not empty. Choose another folder for the prepared data.")
-    draft = folder.with_name(folder.name + ".incomplete")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
+    discard(folder)
+    if in_the_way := [*_prepared_files(folder), *folder.glob(MANIFEST)]:
+        raise UserError(f"Preparing would overwrite {in_the_way[0]}. Move it, or choose another folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    manifest = {"format_version": FORMAT_VERSION, "identity": identity}
+    write_json(folder / MANIFEST, manifest)  # It claims the files' names, and lacks "corpora" until the end.
     try:
-        manifest = _write(data, surveyed or survey(data), tokenizer, fit, draft)
-        manifest = {"format_version": FORMAT_VERSION, "identity": identity, **manifest}
-        (draft / MANIFEST).write_text(json.dumps(manifest, ensure_ascii=False), "utf-8")
-        commit(draft, folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        manifest |= _write(data, surveyed or survey(data), tokenizer, fit, folder)
+    except BaseException:
+        discard(folder)
+        raise
+    flush(_prepared_files(folder))
+    write_json(folder / MANIFEST, manifest)
     return Corpora(folder)
+
+
+def discard(folder: Path) -> None:
+    """Delete the prepared data in `folder`, whole or half-written, and nothing else that lies there."""
+    if is_ours(folder / MANIFEST, "identity"):
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "identity": None})
+        for path in _prepared_files(folder):
+            (shutil.rmtree if path.is_dir() else Path.unlink)(path)
+        (folder / MANIFEST).unlink()
+        with contextlib.suppress(OSError):  # The user's own files keep it.
+            folder.rmdir()
+
+
+def _prepared_files(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*") if _PREPARED.fullmatch(path.name)]
 
 
 def _tokenizer_digest(tokenizer: Any) -> str:
@@ -92,7 +111,7 @@ def _write(
         and (aligned := _hold_out(corpus, given))
     ]
     reserved = Reserved([*surveyed.valid, *surveyed.test, *held_out])
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         if tokenizer is None:
             samples = _samples(data, surveyed, reserved)
             tokenizer = fit(samples, Path(scratch)) if fit else _learn_vocabulary(data, surveyed, samples)
