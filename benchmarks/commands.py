@@ -15,7 +15,7 @@ from pathlib import Path
 from harness import DEVICE, now
 
 from hf_runmt import Corpora, DataSettings, Lexicon, Translator, prepare
-from hf_runmt.data.reading import read_lines
+from hf_runmt.text.reading import read_lines
 from hf_runmt.training.joint.e_step import e_step
 from hf_runmt.training.joint.settings import JointSettings
 

@@ -18,7 +18,7 @@ from harness import ALONE, DEVICE, race
 
 from hf_runmt import Translator
 from hf_runmt.backbones.loading import load_tokenizer
-from hf_runmt.data.reading import read_lines
+from hf_runmt.text.reading import read_lines
 
 CASES = "defaults", "fp32", "bf16", "ctranslate2", "agreement"
 BATCHES = (32, 128) if DEVICE == "cpu" else (512, 2048)  # rows, counting each beam

@@ -15,7 +15,7 @@ from harness import DEVICE, in_new_process, peak_megabytes, race
 
 from hf_runmt import Corpora, DataSettings, Translator, prepare
 from hf_runmt.backbones import Backbone
-from hf_runmt.data.reading import read_lines
+from hf_runmt.text.reading import read_lines
 from hf_runmt.training.joint.e_step import e_step
 from hf_runmt.training.joint.settings import JointSettings
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import ctranslate2
 
 from hf_runmt import Translator, score
-from hf_runmt.data.sources import read_aligned
 from hf_runmt.publishing.export import export
+from hf_runmt.text.sources import read_aligned
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from hf_runmt.data.reading import read_lines
+from hf_runmt.text.reading import read_lines
 
 WORDS = 20
 # Prints when the vocabulary has been learned, and when the text has been encoded.

@@ -37,9 +37,9 @@ from hf_runmt import (
     new_model,
     prepare,
 )
-from hf_runmt.backbones.creation import ModelSettings
 from hf_runmt.backbones.loading import load_model
-from hf_runmt.model.products import product
+from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.backbones.native.products import product
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.objectives import RABT, RAT, XBT, BackTranslation, Denoising, Objective, Search, Supervised
 from hf_runmt.planning.planner import POOLED_ROUNDS
@@ -123,8 +123,8 @@ def round_flops(args: argparse.Namespace, data: Path) -> float:
         return 2 * left.numel() * right[0]
 
     with (
-        mock.patch("hf_runmt.backbones.graphs.usable", return_value=False),  # Replays would go uncounted,
-        mock.patch("hf_runmt.decoding.engine.worker_count", return_value=1),  # and so would other threads.
+        mock.patch("hf_runmt.backbones.native.graphs.usable", return_value=False),  # Replays go uncounted,
+        mock.patch("hf_runmt.decoding.engine.worker_count", return_value=1),  # and so do other threads.
         FlopCounterMode(
             display=False, custom_mapping={torch.ops.mkldnn._linear_pointwise: linear}
         ) as counter,

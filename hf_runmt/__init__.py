@@ -10,7 +10,7 @@ _HOMES = {
     "Corpora": "data.corpora",
     "DataSettings": "data.settings",
     "JointTrainer": "training.joint.trainer",
-    "Lexicon": "data.lexicon",
+    "Lexicon": "lexicon.tables",
     "RunmtConfig": "auto",
     "RunmtForConditionalGeneration": "auto",
     "RunmtTokenizer": "auto",
@@ -20,7 +20,7 @@ _HOMES = {
     "Translator": "translator",
     "UserError": "model.errors",
     "compute_metrics_for": "evaluation.module",
-    "new_model": "backbones.creation",
+    "new_model": "backbones.native.creation",
     "prepare": "data.preparation",
     "score": "evaluation.metrics",
 }

@@ -13,7 +13,7 @@ from toy import assert_refused
 
 from hf_runmt import Translator, score
 from hf_runmt.cli import main
-from hf_runmt.commands import translate as translate_command
+from hf_runmt.cli import translate as translate_command
 from hf_runmt.training.trainer import RunmtTrainer
 
 TINY = ["--d_model", "32", "--encoder_layers", "1", "--decoder_layers", "1", "--metrics", "bleu"]

@@ -5,12 +5,12 @@ import pytest
 
 from hf_runmt import DataSettings
 from hf_runmt.cli import parse
+from hf_runmt.config.recipe import Recipe
 from hf_runmt.objectives import MLM
 from hf_runmt.planning.advice import pretrained_advice
 from hf_runmt.planning.planner import plan
 from hf_runmt.planning.schedules import share_steps
 from hf_runmt.planning.sizes import Hardware
-from hf_runmt.recipe import Recipe
 from hf_runmt.training.stages import Stage
 
 

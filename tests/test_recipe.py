@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from hf_runmt import UserError
+from hf_runmt.config.recipe import load_recipe, to_yaml
 from hf_runmt.objectives import RAT, Denoising, HighOrderBackTranslation, Noise, Search
 from hf_runmt.planning.planner import plan
 from hf_runmt.planning.sizes import Hardware
-from hf_runmt.recipe import load_recipe, to_yaml
 from hf_runmt.training.stages import stage_arguments
 
 RECIPE = """\

@@ -21,7 +21,7 @@ import yaml
 from accelerate.commands.config.config_args import load_config_from_file
 
 from hf_runmt import Translator
-from hf_runmt.recipe import read_recipe
+from hf_runmt.config.recipe import read_recipe
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 DOWNLOAD = runpy.run_path(str(RECIPES / "download.py"))

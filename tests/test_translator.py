@@ -6,7 +6,7 @@ import torch
 import toy
 
 from hf_runmt import Translator, UserError
-from hf_runmt.batches import Hypotheses
+from hf_runmt.data.batches import Hypotheses
 
 
 @pytest.fixture

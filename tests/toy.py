@@ -6,8 +6,8 @@ import socket
 import torch
 
 from hf_runmt import DataSettings, new_model
-from hf_runmt.backbones.creation import ModelSettings
-from hf_runmt.batches import Sentences
+from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.data.batches import Sentences
 
 LANGUAGES = ("aa", "bb", "cc")
 KINDS = {"noun": 14, "verb": 8, "adjective": 6}

@@ -3,7 +3,7 @@
 from typing import Any
 
 from hf_runmt.backbones.base import Backbone
-from hf_runmt.backbones.native import NativeBackbone
+from hf_runmt.backbones.native.backbone import NativeBackbone
 from hf_runmt.backbones.stock import MarianBackbone, StockBackbone
 from hf_runmt.model.errors import UserError
 

@@ -9,12 +9,11 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
-from hf_runmt.backbones.allocator import keep_freed_memory
-from hf_runmt.batches import Batch, Masked, Search, Sentences
+from hf_runmt.backbones.native.products import fast_products
+from hf_runmt.data.batches import Batch, Masked, Search, Sentences
 from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
 from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import normalize
-from hf_runmt.model.products import fixed_weights
 
 
 @dataclasses.dataclass
@@ -74,7 +73,6 @@ class Backbone(abc.ABC):
     thread_safe: ClassVar[bool] = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
-        keep_freed_memory()
         self.model, self.tokenizer = model, tokenizer
         self.vocabulary = describe_vocabulary(tokenizer)
 
@@ -111,7 +109,7 @@ class Backbone(abc.ABC):
         for module in training:
             module.training = False
         try:
-            with torch.no_grad(), fixed_weights():
+            with torch.no_grad(), fast_products(fixed_weights=True):
                 yield
         finally:
             for module in training:

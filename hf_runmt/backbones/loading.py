@@ -13,7 +13,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import hf_runmt.auto  # noqa: F401
 from hf_runmt.backbones import backbone_class
-from hf_runmt.data.language_tokens import add_language_tokens
+from hf_runmt.backbones.language_tokens import add_language_tokens
 from hf_runmt.model.errors import UserError
 
 

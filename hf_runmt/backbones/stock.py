@@ -10,11 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.modeling_outputs import BaseModelOutput
 
 from hf_runmt.backbones.base import Backbone, Sources, Term
-from hf_runmt.batches import IGNORED, Pairs
-from hf_runmt.data.language_tokens import find_foreign_language, language_tokens
+from hf_runmt.backbones.language_tokens import language_tokens
+from hf_runmt.data.batches import IGNORED, Pairs
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.modeling_runmt import CACHE
+from hf_runmt.text.languages import find_foreign_language
 
 
 class Frame(NamedTuple):

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from hf_runmt.compare.systems import GENERAL_SYSTEMS, JOINT_SYSTEMS, System, reference_systems
+from hf_runmt.config.recipe import Recipe, build_recipe, merged, read_recipe, to_plain
+from hf_runmt.config.values import build, mapping, refuse_unknown
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import find_language
 from hf_runmt.objectives import OBJECTIVES
 from hf_runmt.planning.schedules import choose_method
-from hf_runmt.recipe import Recipe, build_recipe, merged, read_recipe, to_plain
-from hf_runmt.runs import checked_plan
-from hf_runmt.settings import build, mapping, refuse_unknown
+from hf_runmt.run.running import checked_plan
 
 
 @dataclass(frozen=True)

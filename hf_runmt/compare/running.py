@@ -12,15 +12,15 @@ from typing import Any
 
 from accelerate import PartialState
 
-from hf_runmt.backbones.creation import ModelSettings, new_model
+from hf_runmt.backbones.native.creation import ModelSettings, new_model
 from hf_runmt.compare.ladder import Ladder, Rung
 from hf_runmt.compare.summary import summarise
 from hf_runmt.data.corpora import Corpora
-from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.data.preparation import fingerprint
-from hf_runmt.layout import COMPARISON, LEXICON, RUN, SCORES, is_ours, read_json, write_json
+from hf_runmt.files import COMPARISON, LEXICON, RUN, SCORES, is_ours, read_json, write_json
+from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
-from hf_runmt.runs import Run, locked, processes
+from hf_runmt.run.running import Run, locked, processes
 from hf_runmt.training.stages import lexicon_pairs
 from hf_runmt.translator import WordTranslator
 

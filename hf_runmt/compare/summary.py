@@ -8,7 +8,7 @@ from typing import Any
 from hf_runmt.compare.ladder import Ladder
 from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.evaluation.significance import paired_tests
-from hf_runmt.layout import DIAGNOSTICS, SCORES, TRANSLATIONS, read_json, training_logs
+from hf_runmt.files import DIAGNOSTICS, SCORES, TRANSLATIONS, read_json, training_logs
 
 FORMAT_VERSION = 1
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from hf_runmt.config.recipe import Recipe
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import RABT, RAT, XBT, Objective
 from hf_runmt.objectives.agreement import WithReference
-from hf_runmt.recipe import Recipe
 from hf_runmt.training.stages import Stage
 
 AGREEMENT = {"rat": RAT, "rabt": RABT, "xbt": XBT}

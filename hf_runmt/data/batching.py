@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hf_runmt.batches import Sentences, Vocabulary
+from hf_runmt.data.batches import Sentences, Vocabulary
 from hf_runmt.data.corpora import Corpus
 
 MOST_SHUFFLED = 2**16  # More batches than this are ordered by a stride, which needs no table.

@@ -10,7 +10,7 @@ import numpy as np
 from datasets import Dataset
 from transformers import AutoTokenizer
 
-from hf_runmt.batches import Vocabulary
+from hf_runmt.data.batches import Vocabulary
 from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
 from hf_runmt.model.errors import UserError
 

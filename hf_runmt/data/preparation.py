@@ -18,14 +18,14 @@ import numpy as np
 from hf_runmt.data.cleaning import Encoder, Reserved, Seen, clean, encoded_chunks
 from hf_runmt.data.corpora import FORMAT_VERSION, MANIFEST, Corpora
 from hf_runmt.data.settings import DataSettings
-from hf_runmt.data.sources import Files, content_digest, describe
 from hf_runmt.data.survey import CorpusSurvey, Survey, survey
 from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
 from hf_runmt.data.writing import CorpusWriter
-from hf_runmt.layout import flush, is_ours, read_json, write_json
+from hf_runmt.files import flush, is_ours, read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.line_encoder import LineEncoder
 from hf_runmt.model.normalization import normalize
+from hf_runmt.text.sources import Files, content_digest, describe
 
 PARALLEL_ROWS = 100_000  # With fewer, starting workers costs more than it saves.
 HELD_OUT_ROWS = 200  # from each corpus, and at most one row in 20

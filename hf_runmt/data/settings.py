@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from hf_runmt.data.sources import Files, read_rows, sides
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import find_language
+from hf_runmt.text.sources import Files, read_rows, sides
 
 MAX_LANGUAGES = 256
 

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hf_runmt.data.cleaning import MAX_LINE_CHARACTERS
-from hf_runmt.data.inspection import LINES, check_script, report_processing
 from hf_runmt.data.settings import DataSettings
-from hf_runmt.data.sources import Files, describe, read_aligned
 from hf_runmt.model.errors import UserError
+from hf_runmt.text.inspection import LINES, check_script, report_processing
+from hf_runmt.text.sources import Files, describe, read_aligned
 
 SAMPLE_ROWS = 200_000
 SAMPLE_CHARACTERS = 30_000_000  # Long lines make for fewer rows.

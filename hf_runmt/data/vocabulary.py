@@ -13,11 +13,11 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 from torch import Tensor
 
 from hf_runmt.auto import RunmtTokenizer
-from hf_runmt.batches import Vocabulary
-from hf_runmt.data.language_tokens import same_languages
+from hf_runmt.data.batches import Vocabulary
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.normalization import BREAK, JOIN, first_word, is_unspaced, mark
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
+from hf_runmt.text.languages import same_languages
 
 BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
 UNKNOWN = " <unk>"

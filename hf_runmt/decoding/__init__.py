@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from hf_runmt.batches import Hypotheses, Request
+from hf_runmt.answerers.word_by_word import WordByWord
+from hf_runmt.data.batches import Hypotheses, Request
 from hf_runmt.decoding.engine import Engine
-from hf_runmt.decoding.word_by_word import WordByWord
 
 __all__ = ["Engine", "Responder", "WordByWord"]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from hf_runmt.backbones.base import Backbone, Sources
-from hf_runmt.batches import Hypotheses, Request, Search, Sentences
+from hf_runmt.data.batches import Hypotheses, Request, Search, Sentences
 from hf_runmt.decoding.groups import Groups
 from hf_runmt.decoding.search import Paths, beam_search, single_search
 from hf_runmt.decoding.workers import side_by_side, worker_count

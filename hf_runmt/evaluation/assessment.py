@@ -8,7 +8,7 @@ from hf_runmt.evaluation.diagnostics import diagnose
 from hf_runmt.evaluation.metrics import STANDARD, metric_for, score
 from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.testing import Aligned, score_output, translate_directions
-from hf_runmt.layout import DIAGNOSTICS, SCORES, TRANSLATIONS, write_json
+from hf_runmt.files import DIAGNOSTICS, SCORES, TRANSLATIONS, write_json
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.translator import Translator
 

@@ -10,7 +10,7 @@ import regex
 import torch
 
 from hf_runmt.backbones import Backbone
-from hf_runmt.batches import Sentences
+from hf_runmt.data.batches import Sentences
 from hf_runmt.decoding.engine import loops
 from hf_runmt.evaluation.metrics import score
 from hf_runmt.evaluation.testing import Aligned

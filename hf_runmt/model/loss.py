@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .products import bucket, outer_sum, product, working_type
+from .products import PRODUCTS, bucket, outer_sum, working_type
 
 IGNORED = -100  # the label of a position that predicts nothing
 FEWEST_DRAWN = 512  # Fewer save little time, and their noise slows learning.
@@ -36,7 +36,7 @@ class _Projected(torch.autograd.Function):
         losses = torch.empty_like(weights)
         d_states, d_bias = torch.empty_like(states), torch.zeros_like(bias)
         d_matrix = matrix.new_zeros(matrix.shape[::-1]).T  # laid out as `outer_sum` returns it
-        kind = working_type(states)
+        kind, product = working_type(states), PRODUCTS.get().untracked
         matrix, bias = matrix.to(kind), bias.to(kind)
         for start in range(0, len(states), rows):
             at = slice(start, start + rows)

@@ -19,7 +19,6 @@ from .errors import UserError
 from .generation import RunmtGenerationMixin
 from .layers import Stack
 from .loss import IGNORED, projected_cross_entropy, sample_columns
-from .products import linear
 
 # Transformers renamed this field, and the matching keyword, within the versions that we support.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
@@ -205,7 +204,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         context = PaddedContext(states, mask, positions, self.config.attention_dropout * self.training, cache)
         embedded = self.embeddings(ids.repeat_interleave(sources, 0))
         hidden = self.decoder(embedded, positions, languages.repeat_interleave(sources)[:, None], context)
-        logits = linear(hidden, self.embeddings.weight, self.output_bias)
+        logits = F.linear(hidden, self.embeddings.weight, self.output_bias)
         return logits.unflatten(0, (rows, sources)).transpose(1, 2)
 
     def block_losses(self, blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:

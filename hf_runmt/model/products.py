@@ -1,123 +1,41 @@
-"""Matrix products, through whichever of torch's CPU libraries is quicker on this processor."""
+"""How the model multiplies matrices: by plain torch, unless its caller puts something quicker in place."""
 
-import contextlib
-from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-_PROCESSOR: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Not every supported torch has it.
-_ONEDNN_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-# Torch's default, MKL, leaves AVX-512 unused on AMD processors. oneDNN does the same fp32 sums twice as fast.
-PREFER_ONEDNN = _ONEDNN_AVX512 and "AMD" in _PROCESSOR.get("cpu_name", "")
-# Intel's AVX-512 instruction for bf16 is no quicker than fp32, so there it takes AMX.
-FAST_BF16 = bool(
-    (PREFER_ONEDNN and _PROCESSOR.get("avx512_bf16")) or (_ONEDNN_AVX512 and _PROCESSOR.get("amx_bf16"))
-)
-SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outweighs its speed.
 
-_fixed: ContextVar[dict[nn.Module, "FixedLinear"] | None] = ContextVar("fixed", default=None)
+class Products:
+    """The model's two kinds of matrix product. Both give `left @ right.T + bias`."""
+
+    untracked = staticmethod(F.linear)  # for matrices, where no gradient is needed
+    linear = staticmethod(F.linear)
+
+
+PRODUCTS = ContextVar("products", default=Products())  # noqa: B039
+
+
+class Linear(nn.Linear):
+    def forward(self, states: Tensor) -> Tensor:
+        return PRODUCTS.get().linear(states, self.weight, self.bias)
+
+
+def outer_sum(left: Tensor, right: Tensor) -> Tensor:
+    """`left.T @ right`. A CPU copies a transposed first operand, so the narrower one goes first."""
+    product = PRODUCTS.get().untracked
+    return product(left.T, right.T) if left.shape[1] <= right.shape[1] else product(right.T, left.T).T
 
 
 def bucket(count: int) -> int:
-    """The next of a few sizes. oneDNN keeps half a megabyte of kernels for each shape that it meets."""
+    """Round `count` up to one of a few sizes. A CPU keeps half a megabyte of kernels for each shape."""
     octave = 1 << count.bit_length() >> 1  # the largest power of 2 in it
     step = max(1, octave // 8 if count > 512 else octave // 4 if count >= 32 else min(octave, 8))
     return -(-count // step) * step
 
 
 def working_type(tensor: Tensor) -> torch.dtype:
-    """The type in which products with `tensor` are taken."""
+    """The type in which products with `tensor` are taken: autocast's, or else its own."""
     kind = tensor.device.type
     return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else tensor.dtype
-
-
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    return (
-        PREFER_ONEDNN
-        and left.is_cpu
-        and left.numel() * len(right) >= SMALLEST_WORK
-        and working_type(left) == right.dtype == torch.float32
-    )
-
-
-def _onednn(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
-
-
-def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`left @ right.T + bias` for matrices, with no gradient."""
-    if _suits_onednn(left, right):
-        return _onednn(left, right, bias)
-    return F.linear(left, right, bias)
-
-
-def outer_sum(left: Tensor, right: Tensor) -> Tensor:
-    """`left.T @ right`. oneDNN copies a transposed first operand, so the narrower one goes first."""
-    return product(left.T, right.T) if left.shape[1] <= right.shape[1] else product(right.T, left.T).T
-
-
-class _Linear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(states, weight)
-        return product(states, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, ...]:
-        (states, weight), grad = ctx.saved_tensors, grads[0].reshape(-1, grads[0].shape[-1]).contiguous()
-        return product(grad, weight.T).view_as(states), outer_sum(grad, states.flatten(0, -2)), grad.sum(0)
-
-
-def _bucketed(multiply: Callable[..., Tensor], states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    rows = states.numel() // states.shape[-1]
-    if not states.is_cpu or not (extra := bucket(rows) - rows):
-        return multiply(states, weight, bias)
-    padded = F.pad(states.reshape(rows, -1), (0, 0, 0, extra))
-    return multiply(padded, weight, bias)[:rows].view(*states.shape[:-1], -1)
-
-
-def linear(states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """`F.linear`."""
-    if _suits_onednn(states, weight):
-        return _bucketed(_Linear.apply, states, weight, bias)
-    if working_type(states) == weight.dtype == torch.float32:
-        return F.linear(states, weight, bias)
-    return _bucketed(F.linear, states, weight, bias)  # On a CPU, other types go to oneDNN too.
-
-
-class FixedLinear:
-    """`linear` with no gradient, by weights that are converted and laid out for their products once."""
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self._kind = kind = working_type(weight)
-        self._weight, self._bias = weight.detach().to(kind), bias.detach().to(kind)
-        self._multiply: Callable[..., Tensor] = F.linear
-        quicker = kind == torch.float32 or (kind == torch.bfloat16 and FAST_BF16)
-        if PREFER_ONEDNN and weight.is_cpu and quicker:
-            self._weight, self._multiply = torch.ops.mkldnn._reorder_linear_weight(self._weight, 64), _onednn
-
-    def __call__(self, states: Tensor) -> Tensor:
-        return _bucketed(self._multiply, states.to(self._kind), self._weight, self._bias)
-
-
-@contextlib.contextmanager
-def fixed_weights() -> Iterator[None]:
-    """No weight changes in here, nor does the precision, so each `Linear` is a `FixedLinear`."""
-    token = _fixed.set({})
-    try:
-        yield
-    finally:
-        _fixed.reset(token)
-
-
-class Linear(nn.Linear):
-    def forward(self, states: Tensor) -> Tensor:
-        if (fixed := _fixed.get()) is None:
-            return linear(states, self.weight, self.bias)
-        if self not in fixed:
-            fixed[self] = FixedLinear(self.weight, self.bias)
-        return fixed[self](states)

@@ -1,6 +1,6 @@
 """What a model is trained to do. Each objective turns real sentences into batches for one loss."""
 
-from hf_runmt.batches import Hypotheses, Masked, Pairs, Request, Search, Sentences
+from hf_runmt.data.batches import Hypotheses, Masked, Pairs, Request, Search, Sentences
 from hf_runmt.objectives.agreement import RABT, RAT, XBT
 from hf_runmt.objectives.back_translation import BackTranslation, HighOrderBackTranslation
 from hf_runmt.objectives.base import OBJECTIVES, Generating, Objective

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hf_runmt.batches import Pairs, Request, Sentences
+from hf_runmt.data.batches import Pairs, Request, Sentences
 from hf_runmt.objectives.base import Asking, Generating
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from hf_runmt.batches import Batch, Request, Search
+from hf_runmt.data.batches import Batch, Request, Search
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from hf_runmt.batches import Pairs, Sentences
+from hf_runmt.data.batches import Pairs, Sentences
 from hf_runmt.objectives.base import Objective
 from hf_runmt.objectives.noise import Noise
 

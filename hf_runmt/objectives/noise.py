@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from hf_runmt.batches import Sentences
+from hf_runmt.data.batches import Sentences
 from hf_runmt.model.errors import UserError
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from hf_runmt.batches import IGNORED, Masked, Pairs, Sentences, Vocabulary
+from hf_runmt.data.batches import IGNORED, Masked, Pairs, Sentences, Vocabulary
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives.base import Objective
 

@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Mapping
 
-from hf_runmt.backbones.creation import ModelSettings
-from hf_runmt.data.sources import as_given, describe
+from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.config.recipe import FILE_KEYS, Recipe
 from hf_runmt.planning.sizes import Hardware
-from hf_runmt.recipe import FILE_KEYS, Recipe
+from hf_runmt.text.sources import as_given, describe
 
 NLLB = "facebook/nllb-200-distilled-600M"
 

@@ -4,7 +4,10 @@ import dataclasses
 import math
 from collections.abc import Mapping
 
-from hf_runmt.backbones.creation import ModelSettings
+from hf_runmt.backbones.encoders.weights import encoder_shape
+from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.backbones.pretrained import Base, PretrainedSettings
+from hf_runmt.config.recipe import Method, Recipe
 from hf_runmt.data.vocabulary import default_vocab_size
 from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
@@ -12,9 +15,6 @@ from hf_runmt.objectives import Generating
 from hf_runmt.planning import sizes
 from hf_runmt.planning.schedules import choose_method, joint_pair, joint_stages, method_stages, share_steps
 from hf_runmt.planning.sizes import Hardware, Size
-from hf_runmt.pretrained.encoders import encoder_shape
-from hf_runmt.pretrained.settings import Base, PretrainedSettings
-from hf_runmt.recipe import Method, Recipe
 from hf_runmt.training.joint.settings import JointSettings
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.

@@ -4,11 +4,11 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 
+from hf_runmt.config.recipe import Method
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import MLM, RABT, TLM, XBT, BackTranslation, Denoising, Objective, Supervised
 from hf_runmt.planning.sizes import Size
-from hf_runmt.recipe import Method
 from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.stages import Stage
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from hf_runmt.model.products import FAST_BF16
-from hf_runmt.pretrained.encoders import encoder_shape
-from hf_runmt.pretrained.settings import Base, PretrainedSettings
-from hf_runmt.recipe import Method
+from hf_runmt.backbones.encoders.weights import encoder_shape
+from hf_runmt.backbones.native.products import FAST_BF16
+from hf_runmt.backbones.pretrained import Base, PretrainedSettings
+from hf_runmt.config.recipe import Method
 
 SAMPLED_SOFTMAX = 0.1
 CORE_FLOPS, GPU_FLOPS = 5e10, 5e13  # roughly, in training

@@ -11,7 +11,7 @@ from ctranslate2.converters import Converter, TransformersConverter
 from ctranslate2.specs import TransformerSpec, common_spec
 
 from hf_runmt.backbones import Backbone
-from hf_runmt.backbones.native import NativeBackbone
+from hf_runmt.backbones.native.backbone import NativeBackbone
 from hf_runmt.data.vocabulary import token_strings
 from hf_runmt.model.errors import UserError
 from hf_runmt.publishing.cards import CARD

@@ -12,7 +12,7 @@ from huggingface_hub import HfApi, ModelCard
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from hf_runmt.layout import read_json, write_directions, write_json
+from hf_runmt.files import read_json, write_directions, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.publishing.cards import CARD, HERE, Training, model_card
 from hf_runmt.translator import SeparateModels, Translator

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jinja2
 
-from hf_runmt.layout import COMPARISON, REPORT, RUN, write_text
+from hf_runmt.files import COMPARISON, REPORT, RUN, write_text
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import writes_right_to_left
 from hf_runmt.report.contents import comparison_contents, run_contents

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_runmt.evaluation import tables
-from hf_runmt.layout import (
+from hf_runmt.files import (
     COMPARISON,
     DIAGNOSTICS,
     ITERATIONS,

@@ -12,7 +12,7 @@ from accelerate import PartialState
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback
 
-from hf_runmt.layout import read_json, write_json
+from hf_runmt.files import read_json, write_json
 from hf_runmt.model.errors import UserError
 
 _NUMBER = r"\s*(\d+(?:\.\d+)?)\s*"

@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import Seq2SeqTrainer, TrainerCallback
 
-from hf_runmt.layout import commit
+from hf_runmt.files import commit
 from hf_runmt.model.errors import Stopped, UserError
 
 DRAFTS = ".saving"

@@ -11,7 +11,7 @@ from accelerate import Accelerator
 from transformers import Seq2SeqTrainingArguments
 
 from hf_runmt.backbones.base import Term
-from hf_runmt.batches import Batch, Pairs, Vocabulary
+from hf_runmt.data.batches import Batch, Pairs, Vocabulary
 from hf_runmt.data.batching import BatchStream
 from hf_runmt.data.corpora import Corpus
 from hf_runmt.decoding import Responder

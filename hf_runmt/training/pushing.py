@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import Seq2SeqTrainer
 
-from hf_runmt.pretrained.lora import merged
+from hf_runmt.backbones.lora import merged
 from hf_runmt.publishing.cards import CARD, Training, model_card
 from hf_runmt.publishing.hub import staged, upload
 from hf_runmt.translator import Translator

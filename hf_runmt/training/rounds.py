@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hf_runmt.batches import Batch, Hypotheses, Request
+from hf_runmt.data.batches import Batch, Hypotheses, Request
 from hf_runmt.decoding import Responder
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective

@@ -12,13 +12,13 @@ from accelerate import PartialState
 from transformers import set_seed
 
 from hf_runmt.backbones.loading import load_model
+from hf_runmt.backbones.lora import merged
+from hf_runmt.backbones.start import Start
 from hf_runmt.data.corpora import Corpora
-from hf_runmt.data.lexicon import Lexicon
-from hf_runmt.layout import LEXICON, commit
+from hf_runmt.files import LEXICON, commit
+from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective
-from hf_runmt.pretrained.lora import merged
-from hf_runmt.pretrained.start import Start
 from hf_runmt.training.arguments import RunmtTrainingArguments
 from hf_runmt.training.budget import Budget
 from hf_runmt.training.checkpoints import checkpoints, discard_all

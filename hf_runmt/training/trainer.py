@@ -14,14 +14,15 @@ from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainingArguments
 
 from hf_runmt.backbones import Backbone, NativeBackbone, backbone_for
-from hf_runmt.batches import Pairs
+from hf_runmt.backbones.native.products import fast_products
+from hf_runmt.data.batches import Pairs
 from hf_runmt.data.corpora import Corpora
-from hf_runmt.data.lexicon import Lexicon
 from hf_runmt.decoding import Engine, Responder, WordByWord
 from hf_runmt.evaluation.diagnostics import diagnose, diagnose_masked
 from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
+from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective, Supervised
 from hf_runmt.objectives.noise import Noise
@@ -116,6 +117,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         # The private generator keeps the loader from drawing on the random state of training.
         return DataLoader(FromCurrentStep(), batch_size=None, collate_fn=dict, generator=torch.Generator())
 
+    @fast_products()
     def training_step(self, model: Any, inputs: dict[str, MicroBatch], *args: Any, **kwargs: Any) -> Tensor:
         """A large micro-batch takes several passes. Only the last waits for the other processes."""
         micro, tokens = inputs["batch"], CPU_PASS if self.args.device.type == "cpu" else GPU_PASS

@@ -7,8 +7,9 @@ import torch
 import toy
 
 from hf_runmt import UserError
-from hf_runmt.backbones import backbone_for, static
-from hf_runmt.batches import Request, Search, Sentences
+from hf_runmt.backbones import backbone_for
+from hf_runmt.backbones.native import static
+from hf_runmt.data.batches import Request, Search, Sentences
 from hf_runmt.decoding import Engine, engine
 from hf_runmt.decoding.search import best, draw
 from hf_runmt.model.generation import LengthLimits

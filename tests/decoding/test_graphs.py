@@ -10,8 +10,8 @@ import toy
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from hf_runmt import RunmtTrainer, RunmtTrainingArguments, Translator
-from hf_runmt.backbones import graphs
-from hf_runmt.batches import Request, Search
+from hf_runmt.backbones.native import graphs
+from hf_runmt.data.batches import Request, Search
 from hf_runmt.decoding import Engine, groups
 from hf_runmt.objectives import RABT, BackTranslation, Supervised
 

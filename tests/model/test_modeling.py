@@ -22,7 +22,7 @@ from transformers import (
 from hf_runmt import RunmtConfig, RunmtForConditionalGeneration, Translator, UserError, new_model
 from hf_runmt.backbones import backbone_for
 from hf_runmt.backbones.base import Term
-from hf_runmt.batches import Pairs
+from hf_runmt.data.batches import Pairs
 from hf_runmt.model.layers import dropout
 from hf_runmt.model.loss import projected_cross_entropy
 

@@ -6,8 +6,8 @@ import torch
 import toy
 
 from hf_runmt import UserError
-from hf_runmt.data.words import split_words
 from hf_runmt.decoding import Engine
+from hf_runmt.lexicon.words import split_words
 from hf_runmt.objectives import (
     MLM,
     RABT,

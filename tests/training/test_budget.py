@@ -8,8 +8,9 @@ import toy
 from toy import assert_refused
 from transformers import Trainer
 
-from hf_runmt import UserError, runs
-from hf_runmt.layout import training_logs
+from hf_runmt import UserError
+from hf_runmt.files import training_logs
+from hf_runmt.run import running as runs
 from hf_runmt.training import budget
 
 TINY = "--d_model 16 --encoder_layers 1 --decoder_layers 1 --round_tokens 300 --num_beams 1 --logging_steps 1"

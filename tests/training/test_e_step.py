@@ -6,7 +6,7 @@ import toy
 from datasets import concatenate_datasets, load_dataset
 from reference import Reference
 
-from hf_runmt.batches import Hypotheses
+from hf_runmt.data.batches import Hypotheses
 from hf_runmt.decoding import Engine
 from hf_runmt.training.joint import e_step as module
 from hf_runmt.training.joint.e_step import back_translate, e_step, weigh

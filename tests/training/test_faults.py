@@ -25,7 +25,7 @@ KILLER = """
 import os, random, signal, sys, time
 import torch
 torch.set_num_threads(1)
-import hf_runmt.commands.train
+import hf_runmt.cli.train
 from hf_runmt.cli import main
 
 kills, folder, *words = sys.argv[1:]

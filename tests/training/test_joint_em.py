@@ -10,7 +10,8 @@ from datasets import Dataset
 from toy import assert_refused
 
 from hf_runmt import JointTrainer, Translator, UserError
-from hf_runmt.training.joint import driver, e_step
+from hf_runmt.training.joint import e_step
+from hf_runmt.training.joint import stage as driver
 
 TINY = ["--d_model", 32, "--encoder_layers", 1, "--decoder_layers", 1, "--round_tokens", 600]
 SHORT = ["--max_steps", 80, "--iterations", 2, "--iteration_sentences", 60, "--eval_strategy", "no"]

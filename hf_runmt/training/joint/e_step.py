@@ -16,7 +16,7 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from hf_runmt.backbones import Backbone
-from hf_runmt.batches import Hypotheses, Request, Search, Sentences
+from hf_runmt.data.batches import Hypotheses, Request, Search, Sentences
 from hf_runmt.data.corpora import Corpus
 from hf_runmt.decoding import Engine
 from hf_runmt.training.joint.settings import JointSettings, Weighting

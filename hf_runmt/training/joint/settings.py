@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from hf_runmt.batches import MAX_BEAMS
+from hf_runmt.data.batches import MAX_BEAMS
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from transformers import Seq2SeqTrainingArguments
 
 from hf_runmt.backbones import Backbone, backbone_for
-from hf_runmt.batches import Pairs, Sentences
+from hf_runmt.data.batches import Pairs, Sentences
 from hf_runmt.data.corpora import Corpora, Corpus
 from hf_runmt.data.weighted import open_pairs, read_pairs, write_pairs
 from hf_runmt.model.errors import UserError

@@ -1,0 +1,1 @@
+"""What translates when it is asked to."""

@@ -1,0 +1,1 @@
+"""XLM, XLM-R and mBERT, whose weights fill our own model."""

@@ -1,0 +1,84 @@
+"""The backbone of our own model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hf_runmt.backbones.base import Backbone, Sources, Term
+from hf_runmt.backbones.native.products import linear
+from hf_runmt.backbones.native.static import StaticDecoder
+from hf_runmt.data.batches import IGNORED, Masked, Pairs, Sentences, with_eos
+from hf_runmt.model.constraints import in_names
+from hf_runmt.model.modeling_runmt import Block, Tokens
+
+
+class NativeBackbone(Backbone):
+    trains = frozenset({"pairs", "fragments", "masked"})
+    thread_safe = True
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model, tokenizer)
+        self.languages = model.config.languages
+        self.positions = model.config.max_position_embeddings
+
+    def allowed(self, sources: Sources, masked: bool | None) -> Tensor:
+        return self.model.allowed_tokens(sources.ids, sources.mask, sources.targets, masked)
+
+    def foreign_tokens(self, source: Sentences, target: str) -> Tensor:
+        model = self.model
+        foreign = model.foreign_tokens[self.language_index(target)].cpu().repeat(len(source), 1)
+        names = in_names(source.ids, source.mask, model.continues_word.cpu(), model.marks_name.cpu())
+        rows, at = names.nonzero(as_tuple=True)
+        foreign[rows, source.ids[rows, at]] = False
+        return foreign
+
+    def fill(self, text: Masked) -> tuple[Tensor, Tensor]:
+        with self.evaluating():
+            states = self.model.predicting_states([self._block(Term(text))])
+            logits = linear(states, self.model.embeddings.weight, self.model.output_bias)
+        return logits.cpu(), text.labels[text.labels != IGNORED]
+
+    def start(self, sources: Sources, beams: int, steps: int, columns: Tensor) -> StaticDecoder:
+        source = self._closed(sources.ids, sources.lengths, sources.languages[:, None])
+        return StaticDecoder(self.model, source, sources.targets, beams, steps, columns)
+
+    def loss(self, forward: Callable[..., Any], terms: Sequence[Term]) -> tuple[Tensor, Tensor]:
+        return forward(blocks=[self._block(term) for term in terms])
+
+    def _closed(self, ids: Tensor, lengths: Tensor, languages: Tensor) -> Tokens:
+        """Sentences with their `</s>`."""
+        ids = with_eos(ids, lengths, self.vocabulary)
+        positions = torch.arange(ids.shape[1], device=ids.device)
+        return Tokens(ids, positions <= lengths[:, None], positions, languages)
+
+    def _block(self, term: Term) -> Block:
+        batch, device = term.batch, self.model.device
+        if isinstance(batch, Masked):
+            languages = torch.tensor([self.language_index(code) for code in batch.languages])[batch.segments]
+            source, target = Tokens(batch.ids, batch.mask, batch.positions, languages), None
+            labels, weights = batch.labels, torch.ones(len(batch.ids))
+        else:
+            source, target, labels = self._format(batch)
+            weights = batch.weights.float()
+        return Block(
+            source.to(device),
+            target and target.to(device),
+            labels.to(device),
+            weights.to(device),
+            term.scale,
+            term.smoothing,
+        )
+
+    def _format(self, pairs: Pairs) -> tuple[Tokens, Tokens, Tensor]:
+        source, target = (
+            self._closed(side.ids, side.lengths, torch.tensor(self.language_index(side.language)))
+            for side in (pairs.source, pairs.target)
+        )
+        if pairs.offsets is not None:
+            target.mask = target.positions < pairs.target.lengths[:, None]
+            target.positions = target.positions + pairs.offsets[:, None]
+        labels = target.ids.masked_fill(~target.mask, IGNORED)
+        target.ids = self.model.prepare_decoder_input_ids_from_labels(labels)
+        return source, target, labels

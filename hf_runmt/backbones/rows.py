@@ -1,0 +1,39 @@
+"""Carries embeddings over to a new vocabulary, by name."""
+
+import logging
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from hf_runmt.lexicon.embeddings import token_links
+from hf_runmt.lexicon.tables import Lexicon
+
+logger = logging.getLogger(__name__)
+
+
+def by_name(table: Tensor, old: Mapping[str, int], new: Mapping[str, int], fill: Tensor | bool) -> Tensor:
+    """`table`, whose rows follow `old`, with rows that follow `new`. Names that it lacks get `fill`."""
+    result = table.new_empty(max(new.values()) + 1, *table.shape[1:])
+    result[:] = fill
+    kept = [name for name in new if name in old]
+    result[[new[name] for name in kept]] = table[[old[name] for name in kept]]
+    return result
+
+
+def carried_rows(
+    embeddings: Tensor, old: Mapping[str, int], new: Mapping[str, int], lexicon: Lexicon | None = None
+) -> Tensor:
+    """A new token starts at the mean of its translations in the lexicon, or else of all tokens."""
+    rows = by_name(embeddings, old, new, embeddings.mean(0))
+    added = sorted(index for name, index in new.items() if name not in old)
+    if added:
+        logger.info(
+            "%s of %s tokens are new, and have no pretrained embedding.", f"{len(added):,}", f"{len(new):,}"
+        )
+        if lexicon:
+            rows[added] = (
+                embeddings.mean(0) + token_links(lexicon, len(rows)) @ (rows - embeddings.mean(0))
+            )[added]
+        rows[added] += torch.randn(len(added), rows.shape[1]) * 0.1 * embeddings.std(0)
+    return rows

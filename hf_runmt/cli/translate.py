@@ -1,0 +1,54 @@
+"""`translate`."""
+
+import argparse
+import collections
+import json
+import sys
+
+import transformers
+
+from hf_runmt.model.errors import UserError
+from hf_runmt.text.reading import LONGEST_LINE, WatchedInput, zip_lines
+from hf_runmt.translator import LINES_AT_ONCE, Translation, Translator
+
+
+def load_translator(args: argparse.Namespace) -> Translator:
+    transformers.logging.disable_progress_bar()
+    return Translator.from_pretrained(
+        args.model, args.device, False if args.no_vocabulary_mask else None, args.bf16
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    others = [item for files in args.agree for item in files.items()]
+    if len(dict(others)) < len(others):
+        raise UserError("--agree names one language twice.")
+    files = [path for _, path in others]
+    if args.file and all(path.is_file() or not path.exists() for path in [args.file, *files]):
+        collections.deque(
+            zip_lines([args.file, *files], args.encoding), 0
+        )  # Find bad input before any output.
+    translator = load_translator(args)
+    rows: list[tuple[str, ...]] = []
+
+    def write() -> None:
+        agree = {language: [row[side] for row in rows] for side, (language, _) in enumerate(others, 1)}
+        options = {"agree": agree, "via": args.via, "num_beams": args.num_beams, "n_best": args.n_best}
+        for found in translator.candidates([row[0] for row in rows], args.source, args.target, **options):
+            print(_as_json(found, args.scores) if args.n_best or args.scores else found[0].text)
+        sys.stdout.flush()
+        rows.clear()
+
+    write()  # Refuses bad languages and settings without waiting for input.
+    size = 0
+    for row in zip_lines([args.file or WatchedInput(write), *files], args.encoding):
+        size = sum(map(len, row)) + (size if rows else 0)
+        rows.append(row)
+        if len(rows) == LINES_AT_ONCE or size > LONGEST_LINE:
+            write()
+    write()
+
+
+def _as_json(found: list[Translation], scores: bool) -> str:
+    fields = [vars(translation) if scores else {"text": translation.text} for translation in found]
+    return json.dumps({"translations": fields}, ensure_ascii=False)

@@ -1,0 +1,1 @@
+"""Word translations, induced from the training text."""

@@ -1,0 +1,43 @@
+"""First weights that are already near to translating word by word."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hf_runmt.auto import RunmtForConditionalGeneration
+from hf_runmt.lexicon.tables import Lexicon
+
+SMOOTHING_STEPS = 8
+
+
+@torch.no_grad()
+def start_from_lexicon(model: RunmtForConditionalGeneration, lexicon: Lexicon) -> None:
+    """Give translations like embeddings, and let source attention begin by passing embeddings through."""
+    embeddings, links = model.embeddings.weight, token_links(lexicon, model.config.vocab_size)
+    for _ in range(SMOOTHING_STEPS):
+        embeddings.lerp_(links @ embeddings, 0.5)
+    embeddings.copy_(F.normalize(embeddings))
+    identity = torch.eye(model.config.d_model)
+    for layer in model.decoder.layers:
+        attention: Any = layer.source_attention
+        attention.q_proj.weight += 0.7 * identity
+        attention.kv_proj.weight += torch.cat([0.7 * identity, identity])
+        attention.out_proj.weight += identity
+
+
+def token_links(lexicon: Lexicon, size: int) -> Tensor:
+    """Sparse [tokens, tokens]: each row spreads 1 over the tokens of its words' translations."""
+    pairs, weights = [], []
+    for table in lexicon.tables.values():
+        for rank, (word, translations) in enumerate(table.items()):
+            for translation, probability in translations:
+                linked = [(a, b) for a in word for b in translation]
+                pairs += linked
+                weight = probability / (rank + 100)  # Rank stands for frequency.
+                weights += [weight / len(linked)] * len(linked)
+    one_way = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
+    indices, values = torch.cat([one_way, one_way.flip(0)], 1), torch.tensor(weights * 2)
+    values /= torch.zeros(size).index_add_(0, indices[0], values)[indices[0]]
+    return torch.sparse_coo_tensor(indices, values, (size, size), check_invariants=True).coalesce()

@@ -1,1 +1,0 @@
-"""Starting from a model that already exists."""

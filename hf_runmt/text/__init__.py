@@ -1,0 +1,1 @@
+"""Reading and checking files, language codes and scripts."""
