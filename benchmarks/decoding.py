@@ -30,7 +30,7 @@ class Contenders:
         self.name = args.model
         self.translator = Translator.from_pretrained(args.model)
         self.model, self.tokenizer = self.translator.backbone.model, self.translator.backbone.tokenizer
-        self.model.config.trained_length = None  # Every side translates each line whole.
+        self.translator.backbone.trained_length = None  # Every side translates each line whole.
         self.lines = list(itertools.islice(read_lines(args.file), args.lines))
         self.order = sorted(
             range(len(self.lines)), key=lambda n: len(self.tokenized([self.lines[n]]).input_ids[0])

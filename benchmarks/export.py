@@ -25,7 +25,7 @@ def main() -> None:
     )
     tokenizer, limit = translator.backbone.tokenizer, 60
     outputs = {"model": [translator(texts[a], a, b, num_beams=1) for a, b in directions]}
-    translator.backbone.model.config.trained_length = None
+    translator.backbone.trained_length = None
     plain = {"num_beams": 1, "length_ratio": 0, "length_slack": limit}
     outputs["model, no mask"] = [translator.without_mask()(texts[a], a, b, **plain) for a, b in directions]
     for quantization in ("float32", "int8"):

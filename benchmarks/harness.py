@@ -15,10 +15,13 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
+from hf_runmt.cli.allocator import keep_freed_memory
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SHAPES = {"small": (8192, 256, 3, 4), "paper": (60032, 1024, 6, 8)}  # vocabulary, width, layers, heads
 SHAPE = "paper" if DEVICE == "cuda" else "small"
 ALONE = os.environ.get("BENCHMARK_ALONE")  # Set in a process that runs one contender, for its peak memory.
+keep_freed_memory()  # as our command does. The peers in this process gain from it too.
 
 
 def now() -> float:

@@ -13,7 +13,7 @@ from harness import DEVICE, SHAPE, SHAPES, Clock, in_new_process, peak_megabytes
 from transformers import MarianConfig, MarianMTModel, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from hf_runmt import Corpora, RunmtTrainer, RunmtTrainingArguments, new_model
-from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.backbones.settings import ModelSettings
 from hf_runmt.objectives import Supervised
 from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, Hardware
 from hf_runmt.training.feed import Reader

@@ -11,7 +11,6 @@ sentences are those of a finished run on a parallel corpus and a third language.
 import argparse
 import itertools
 import json
-import math
 import os
 import random
 import shlex
@@ -37,13 +36,13 @@ from hf_runmt import (
     new_model,
     prepare,
 )
-from hf_runmt.backbones.loading import load_model
-from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.backbones import load_model
 from hf_runmt.backbones.native.products import product
+from hf_runmt.backbones.settings import SAMPLED_SOFTMAX, ModelSettings
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.objectives import RABT, RAT, XBT, BackTranslation, Denoising, Objective, Search, Supervised
 from hf_runmt.planning.planner import POOLED_ROUNDS
-from hf_runmt.planning.sizes import SAMPLED_SOFTMAX, Hardware, suits_muon
+from hf_runmt.planning.sizes import WIDEST_MUON, Hardware
 
 LANGUAGES = "en", "fr", "ro"
 # The peer's sentences have 24 tokens, two of them special, and its decodes run for 35 steps.
@@ -102,7 +101,7 @@ def train(args: argparse.Namespace, data: Path, update: str, planned: bool, roun
             max_steps=steps * rounds,
             update=update,
             pooled_rounds=POOLED_ROUNDS if planned else 1,
-            muon=planned and suits_muon(model.config.d_model, steps=math.inf),
+            muon=planned and model.config.d_model <= WIDEST_MUON,
             learning_rate=1e-5,
             save_strategy="no",
             use_cpu=DEVICE == "cpu",

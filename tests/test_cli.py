@@ -15,6 +15,7 @@ from hf_runmt import Translator, score
 from hf_runmt.cli import main
 from hf_runmt.cli import translate as translate_command
 from hf_runmt.training.trainer import RunmtTrainer
+from hf_runmt.translator import Translation
 
 TINY = ["--d_model", "32", "--encoder_layers", "1", "--decoder_layers", "1", "--metrics", "bleu"]
 UNVALIDATED = ["--eval_strategy", "no"]  # A model this young decodes to its length limit, which is slow.
@@ -327,3 +328,12 @@ def test_help_needs_no_torch():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "--parallel LANG=FILE" in done.stdout
+
+
+def test_a_translation_with_no_probability_is_still_json(cli, run, tmp_path, monkeypatch):
+    found = [Translation("", float("-inf"), 1)]
+    monkeypatch.setattr(Translator, "candidates", lambda self, lines, *_, **__: [found] * len(lines))
+    out = cli(
+        "translate", run, toy.write(tmp_path / "text", ["a"]), "--from", "aa", "--to", "cc", "--scores"
+    )[1]
+    assert json.loads(out) == {"translations": [{"text": "", "score": None, "tokens": 1}]}

@@ -6,6 +6,7 @@ from toy import assert_refused
 
 from hf_runmt import Lexicon, RunmtTrainer
 from hf_runmt.compare.ladder import load_ladder
+from hf_runmt.config.reading import RecipeSource
 
 RECIPE = """\
 data:
@@ -47,7 +48,9 @@ def trained(monkeypatch):
 
 
 def test_the_papers_systems_have_their_objectives_and_one_budget(ladder):
-    rungs = {rung.system.name: rung.recipe for rung in load_ladder(ladder("[]"), {}, {}).rungs}
+    rungs = {
+        rung.system.name: rung.plan for rung in load_ladder(RecipeSource.read(ladder("[]"), {}, {})).rungs
+    }
 
     def last(name):
         return {objective.label for objective in rungs[name].stages[-1].objectives}
@@ -120,10 +123,10 @@ def test_a_system_begun_with_another_plan_is_refused_and_kept(cli, ladder, tmp_p
     command = ["compare", ladder("[munmt]"), "--output_dir", tmp_path / "out"]
     assert cli(*command)[0] == 0
     weights = tmp_path / "out/munmt/seed-42/model.safetensors"
-    before = weights.read_bytes()
+    before = weights.read_bytes(), (tmp_path / "out/comparison.json").read_text()
     monkeypatch.setattr("hf_runmt.planning.planner.POOLED_ROUNDS", 2)
     status, _, err = cli(*command)
-    assert (status, weights.read_bytes()) == (1, before)
+    assert (status, weights.read_bytes(), (tmp_path / "out/comparison.json").read_text()) == (1, *before)
     assert "different stages settings" in err
 
 

@@ -1,11 +1,16 @@
+import json
 import random
 import shlex
+import shutil
 
 import pytest
+import toy
 
 from hf_runmt import DataSettings
+from hf_runmt.backbones.start import PretrainedSettings
 from hf_runmt.cli import parse
 from hf_runmt.config.recipe import Recipe
+from hf_runmt.config.values import Given
 from hf_runmt.objectives import MLM
 from hf_runmt.planning.advice import pretrained_advice
 from hf_runmt.planning.planner import plan
@@ -14,14 +19,14 @@ from hf_runmt.planning.sizes import Hardware
 from hf_runmt.training.stages import Stage
 
 
-def planned(parallel="", mono="", words=100_000, gpu=False, **options):
+def planned(parallel="", mono="", words=100_000, gpu=False, lines=None, model=(), **options):
     data = DataSettings(
         [dict.fromkeys(pair.split("-"), "file") for pair in parallel.split()],
         [{name: "file"} for name in mono.split()],
     )
-    recipe = plan(Recipe(data, **options), dict.fromkeys(data.languages, words), Hardware(gpu, gpu))
-    recipe.check()
-    return recipe
+    return plan(
+        Recipe(data, model=Given(model), **options), toy.survey(data, words, lines), Hardware(gpu, gpu)
+    )
 
 
 def labels(recipe, *names):
@@ -57,7 +62,7 @@ def test_every_reference_serves_every_language_that_it_can_and_rat_is_left_out()
 
 def test_joint_em_takes_the_pair_with_plain_text_and_a_reference_corpus_joins_in():
     recipe = planned("en-es fa-es", "fa es")
-    assert recipe.joint["pair"] == ("es", "fa")
+    assert recipe.joint.pair == ("es", "fa")
     assert labels(recipe, "rabt", "xbt") >= {"rabt_en-es-fa", "xbt_en-es-fa"}
     assert labels(recipe, "supervised") == {"supervised_en-es", "supervised_es-en"}
 
@@ -65,11 +70,11 @@ def test_joint_em_takes_the_pair_with_plain_text_and_a_reference_corpus_joins_in
 def test_a_gpu_and_a_few_pairs_bring_a_command_for_nllb_with_its_licence():
     recipe = planned("fa-es", "fa")
     recipe.data.mono[0]["fa"] = "my text; rm x"
-    advice = pretrained_advice(recipe, {"fa": 10**5}, Hardware(True))
+    advice = pretrained_advice(recipe, 10**5, Hardware(True))
     args = parse(shlex.split(advice.splitlines()[-1])[1:])
     assert (str(args.mono[0]["fa"]), args.settings["lora_rank"]) == ("my text; rm x", "16")
     assert "CC BY-NC 4.0" in advice
-    assert pretrained_advice(recipe, {"fa": 10**5}, Hardware()) is None
+    assert pretrained_advice(recipe, 10**5, Hardware()) is None
 
 
 def test_objectives_grow_in_step_with_many_languages():
@@ -91,7 +96,7 @@ def test_size_and_start_follow_the_data_and_the_hardware():
         planned("en-fr", "ro", 10**9),
         planned("en-fr", "ro", 10**9, gpu=True),
     )
-    assert [recipe.model["d_model"] for recipe in (laptop, large, cluster)] == [128, 256, 1024]
+    assert [recipe.model.d_model for recipe in (laptop, large, cluster)] == [128, 256, 1024]
     assert [recipe.stages[0].name for recipe in (laptop, large, cluster)] == [
         "lexicon",
         "lexicon",
@@ -114,11 +119,11 @@ def test_size_and_start_follow_the_data_and_the_hardware():
 )
 def test_much_text_gets_no_larger_a_model_than_there_is_time_to_train(gpu, budget, width, start):
     recipe = planned("en-fr", "ro", 10**9, gpu, time_budget=budget)
-    assert (recipe.model["d_model"], recipe.stages[0].name) == (width, start)
+    assert (recipe.model.d_model, recipe.stages[0].name) == (width, start)
 
 
 def test_time_does_not_make_a_model_too_large_for_its_text():
-    assert planned("en-fr", "ro", time_budget="9d").model["d_model"] == 128
+    assert planned("en-fr", "ro", time_budget="9d").model.d_model == 128
 
 
 def test_a_time_budget_leaves_the_vocabulary_of_a_recipe_with_its_own_stages():
@@ -131,7 +136,7 @@ def test_a_time_budget_leaves_the_vocabulary_of_a_recipe_with_its_own_stages():
 
 def test_the_users_settings_stand():
     recipe = planned("en-fr", "ro", model={"d_model": 64}, training={"learning_rate": 0.5, "max_steps": 11})
-    assert (recipe.model["d_model"], recipe.model["ffn_dim"], recipe.training["learning_rate"]) == (
+    assert (recipe.model.d_model, recipe.model.ffn_dim, recipe.training["learning_rate"]) == (
         64,
         256,
         0.5,
@@ -155,8 +160,8 @@ def test_muon_is_for_narrow_models_and_gives_way_to_the_users_optimiser():
 
 def test_dropout_comes_with_many_passes_over_the_text():
     options = [{}, {"time_budget": "2m"}, {"time_budget": "1h"}, {"training": {"max_steps": 9000}}]
-    assert [planned("en-fr", "ro", **each).model["dropout"] for each in options] == [0, 0, 0.15, 0.15]
-    assert planned("en-fr", "ro", time_budget="2m", training={"max_steps": 9000}).model["dropout"] == 0
+    assert [planned("en-fr", "ro", **each).model.dropout for each in options] == [0, 0, 0.15, 0.15]
+    assert planned("en-fr", "ro", time_budget="2m", training={"max_steps": 9000}).model.dropout == 0
 
 
 def test_steps_are_shared_exactly():
@@ -171,3 +176,43 @@ def test_steps_are_shared_exactly():
         sizes = [rng.choice([1, 10, 1000]) for _ in range(rng.randint(1, 4))]
         steps = rng.randint(len(sizes), 12)
         assert sum(shared(sizes, steps)) == steps
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_the_rate_batch_and_steps_follow_the_width_that_trains(gpu):
+    plans = [planned("en-fr", "ro", 10**6, gpu, model={"d_model": width}) for width in (256, 384, 512)]
+    usual = planned("en-fr", "ro", 10**6, gpu)
+    rates = [each.training["learning_rate"] for each in plans]
+    assert rates[0] > rates[1] > rates[2] == 7e-4
+    tokens = [sum(o.batch_tokens for o in each.stages[0].objectives) for each in (usual, plans[2])]
+    assert tokens[1] > 2 * tokens[0]
+    assert plans[2].stages[0].steps < usual.stages[0].steps / 2
+    assert plans[2].model.num_attention_heads == 8
+
+
+def test_a_time_budget_is_planned_for_the_pretrained_model_that_trains(stand_in, tmp_path):
+    def steps(**shape):
+        folder = shutil.copytree(stand_in("nllb"), tmp_path / str(len(shape)))
+        config = json.loads((folder / "config.json").read_text())
+        (folder / "config.json").write_text(json.dumps(config | shape))
+        found = planned("en-fr", time_budget="1h", pretrained=PretrainedSettings((str(folder),)))
+        return found.model.d_model, found.stages[0].steps
+
+    (_, tiny), (width, large) = steps(), steps(d_model=1024, encoder_layers=12, decoder_layers=12)
+    assert (width, large < tiny / 20) == (1024, True)
+
+
+def test_a_recipe_with_its_own_stages_and_no_rate_gets_the_planned_one():
+    def training(**options):
+        return planned("en-fr", stages=[Stage("s", 9, [MLM("en")])], **options).training
+
+    assert training() == {"learning_rate": 1.5e-3, "warmup_steps": 0.1}
+    assert training(model={"d_model": 128})["learning_rate"] == 7e-3
+    assert training(training={"learning_rate": 0.1}) == {"learning_rate": 0.1}
+
+
+def test_a_few_pairs_train_beside_all_that_plain_text_alone_would():
+    few, none = planned("en-fr", "en fr", lines=120), planned("", "en fr")
+    assert labels(few, "supervised") == {"supervised_en-fr", "supervised_fr-en"}
+    assert labels(few, "bt") == labels(none, "bt") == {"bt_en-fr", "bt_fr-en"}
+    assert planned("en-fr", "en fr", lines=120, method="joint").joint.pair == ("en", "fr")

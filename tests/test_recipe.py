@@ -1,13 +1,14 @@
 from pathlib import Path
 
 import pytest
+import toy
 
 from hf_runmt import UserError
-from hf_runmt.config.recipe import load_recipe, to_yaml
+from hf_runmt.config.reading import RecipeSource
+from hf_runmt.config.recipe import to_yaml
 from hf_runmt.objectives import RAT, Denoising, HighOrderBackTranslation, Noise, Search
 from hf_runmt.planning.planner import plan
 from hf_runmt.planning.sizes import Hardware
-from hf_runmt.training.stages import stage_arguments
 
 RECIPE = """\
 data:
@@ -30,11 +31,8 @@ stages:
 def load(tmp_path):
     def call(text=RECIPE, encoding="utf-8", files=None, data_dir=None, **flags):
         (tmp_path / "recipe.yaml").write_text(text, encoding)
-        recipe = plan(
-            load_recipe(tmp_path / "recipe.yaml", files or {}, flags, data_dir), {"en": 1}, Hardware()
-        )
-        recipe.check()
-        return recipe
+        recipe = RecipeSource.read(tmp_path / "recipe.yaml", files or {}, flags, data_dir).recipe()
+        return plan(recipe, toy.survey(recipe.data, 1000), Hardware())
 
     return call
 
@@ -48,7 +46,7 @@ def test_yaml_becomes_objects_and_back(load, tmp_path):
         RAT("en", "no", "ro", search=Search(agreement="logits")),
         HighOrderBackTranslation("en", ("no", "ro")),
     ]
-    assert load(to_yaml(recipe)) == load(RECIPE.replace("\n", "\r\n"), "utf-8-sig") == recipe
+    assert load(to_yaml(recipe.as_recipe())) == load(RECIPE.replace("\n", "\r\n"), "utf-8-sig") == recipe
 
 
 def test_the_command_line_overrides_the_recipe(load, tmp_path):
@@ -59,8 +57,8 @@ def test_the_command_line_overrides_the_recipe(load, tmp_path):
         max_steps="7",
         pre_norm="true",
     )
-    (args,) = stage_arguments(recipe.stages, recipe.training, tmp_path)
-    assert (args.learning_rate, args.max_steps, args.update, recipe.model["pre_norm"]) == (
+    args = recipe.stages[0].arguments(recipe.context(tmp_path, tmp_path), tmp_path)
+    assert (args.learning_rate, args.max_steps, args.update, recipe.model.pre_norm) == (
         5e-4,
         7,
         "sequential",

@@ -21,7 +21,7 @@ import yaml
 from accelerate.commands.config.config_args import load_config_from_file
 
 from hf_runmt import Translator
-from hf_runmt.config.recipe import read_recipe
+from hf_runmt.config.reading import RecipeSource
 
 RECIPES = Path(__file__).parents[1] / "recipes"
 DOWNLOAD = runpy.run_path(str(RECIPES / "download.py"))
@@ -128,6 +128,45 @@ def test_downloads_are_split_aligned_and_apart_and_not_repeated(download, tmp_pa
     assert download(RECIPES / "fa-es", published=False).stderr == ""
 
 
+def split_verses(folder, rows):
+    """The verses in each split of the fa-es recipe, at a tenth of its size. Rows are (es, fa, verse)."""
+    entry = yaml.safe_load((RECIPES / "fa-es/sources.yaml").read_text())[0]
+    entry["columns"] = [
+        toy.write(folder / str(side), [row[side] for row in rows]).as_uri() for side in (0, 1)
+    ]
+    for part in entry["splits"]:
+        part |= {key: part[key] // 10 for key in ("lines", "min_lines") if key in part}
+    DOWNLOAD["split"](entry, folder, None)
+    verses = {row[:2]: row[2] for row in rows}
+    sides = [[(folder / name).read_text().splitlines() for name in part["files"]] for part in entry["splits"]]
+    return [[verses[pair] for pair in zip(*lines, strict=True)] for lines in sides]
+
+
+def test_no_verse_is_in_two_splits(tmp_path):
+    def spanish(verse, translator):
+        if translator == 0 and verse % 10 == 0:  # a refrain, which links 30 verses
+            return "¡Amén!" if verse % 20 else "amén"
+        return f"es {verse} by {translator}" + " largo" * 60 * (verse % 7 == translator == 1)
+
+    rows = [(spanish(v, es), f"fa {v} by {fa}", v) for es in range(3) for fa in range(11) for v in range(300)]
+    valid, test, train = splits = split_verses(tmp_path, rows)
+    assert [len(verses) for verses in splits] == [500, 1000, 5000]
+    assert sum(len(set(verses)) for verses in splits) == len({*valid, *test, *train}) == 300
+    assert all(verse % 10 for verse in valid + test)
+
+
+def test_held_out_splits_shrink_before_training_does(tmp_path):
+    rows = [(f"es {verse}", f"fa {verse} by {fa}", verse) for fa in range(11) for verse in range(520)]
+    valid, test, train = splits = split_verses(tmp_path, rows)
+    assert (len(train), len(valid) >= 100, len(test) >= 200) == (5000, True, True)
+    assert sum(len(set(verses)) for verses in splits) == len({*valid, *test, *train})
+
+
+def test_a_corpus_that_is_all_one_group_is_refused(tmp_path):
+    with pytest.raises(SystemExit, match=r"valid\.es only 0 of its lines"):
+        split_verses(tmp_path, [("Amén", f"fa {verse}", verse) for verse in range(2000)])
+
+
 @pytest.mark.parametrize("path", LADDERS, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_every_recipe_runs(cli, download, tmp_path, path):
     if (path.parent / "sources.yaml").exists():
@@ -135,7 +174,7 @@ def test_every_recipe_runs(cli, download, tmp_path, path):
         assert done.returncode == 0, done.stderr
         data = ["--data_dir", tmp_path / "data"]
     else:
-        shipped = read_recipe(path)["data"]
+        shipped = RecipeSource.read(path, {}, {}).raw["data"]
         assert all(
             (path.parent / file).exists()
             for key in ("parallel", "mono", "test")
@@ -148,13 +187,13 @@ def test_every_recipe_runs(cli, download, tmp_path, path):
             for word in [f"--{key}", *(f"{n}={p}" for n, p in getattr(small, key)[0].items())]
         ]
     # Enough for a whole round of objectives one by one, or for a step in each iteration.
-    steps = 22 if "stages" in read_recipe(path) else 8
+    steps = 22 if "stages" in RecipeSource.read(path, {}, {}).raw else 8
     status, out, err = cli(
         "compare", path, *data, *SHRUNK, "--max_steps", steps, "--output_dir", tmp_path / "out", "--json"
     )
     assert status == 0, err
     systems = json.loads(out)["systems"]
-    assert len(systems) == len(read_recipe(path)["compare"]["systems"])
+    assert len(systems) == len(RecipeSource.read(path, {}, {}).raw["compare"]["systems"])
     assert all(system["results"] for system in systems)
 
 

@@ -2,11 +2,10 @@ import logging
 import random
 
 import pytest
-import torch
 import toy
 
 from hf_runmt import Translator, UserError
-from hf_runmt.data.batches import Hypotheses
+from hf_runmt.answerers import Answerer, Hypotheses, Hypothesis
 
 
 @pytest.fixture
@@ -18,19 +17,13 @@ def translate(backbone):
 def echo(backbone):
     """Returns its first source, and records what it was asked."""
 
-    def respond(requests):
-        translator.asked += [
-            [backbone.decode_text(source) for source in request.sources] for request in requests
-        ]
-        sides = [request.sources[0] for request in requests]
-        return [
-            Hypotheses(
-                s.ids, s.lengths, "cc", s.vocabulary, torch.arange(len(s)), -torch.ones(len(s)), None, None
-            )
-            for s in sides
-        ]
+    class Echo(Answerer):
+        def __call__(self, requests):
+            translator.asked += [[backbone.decode_text(side) for side in each.sources] for each in requests]
+            found = ([[Hypothesis(ids, -1.0)] for ids in each.sources[0].tolist()] for each in requests)
+            return list(map(Hypotheses.answering, requests, found))
 
-    translator = Translator(backbone.model, backbone.tokenizer, responder=respond)
+    translator = Translator(Echo(backbone))
     translator.asked = []
     return translator
 
@@ -114,3 +107,9 @@ def test_an_untrained_direction_is_reported_once_with_a_pivot(translate, backbon
         for options in ({"via": "bb"}, {}, {}):
             translate(["x"], "aa", "cc", **options)
     assert caplog.messages == ["This model was not trained from aa to cc. Try --via bb."]
+
+
+@pytest.mark.parametrize("missing", [None, float("nan")])
+def test_a_missing_line_is_named(translate, missing):
+    with pytest.raises(UserError, match="Line 2 in aa is"):
+        translate(["Baca.", missing], "aa", "cc")

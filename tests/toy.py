@@ -6,8 +6,9 @@ import socket
 import torch
 
 from hf_runmt import DataSettings, new_model
-from hf_runmt.backbones.native.creation import ModelSettings
+from hf_runmt.backbones.settings import ModelSettings
 from hf_runmt.data.batches import Sentences
+from hf_runmt.data.survey import CorpusSurvey, Survey
 
 LANGUAGES = ("aa", "bb", "cc")
 KINDS = {"noun": 14, "verb": 8, "adjective": 6}
@@ -77,6 +78,15 @@ def write_data(folder, count=3000):
         test=[{name: write(folder / f"test.{name}", lines(name, 40, 3)) for name in LANGUAGES}],
         deduplicate=False,  # With so few possible sentences, repeats are what show the words' habits.
     )
+
+
+def survey(data, words, lines=None):
+    """What the planner would see in files with `words` in each language."""
+    corpora = []
+    for files in data.training:
+        shares = {name: words // sum(name in other for other in data.training) for name in files}
+        corpora.append(CorpusSurvey(files, lines or max(1000, words // 20), shares, []))
+    return Survey(corpora, [], [], [])
 
 
 def random_model(corpora, settings=TINY, seed=0):

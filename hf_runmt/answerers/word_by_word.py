@@ -1,59 +1,76 @@
 """Answers requests from a lexicon, before the model can."""
 
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 
-from hf_runmt.data.batches import Hypotheses, Request, Sentences
+from hf_runmt.answerers.base import Answerer, Material
+from hf_runmt.data.batches import Direction, Hypotheses, Request, Sentences
+from hf_runmt.data.codec import Codec
+from hf_runmt.formats import LEXICON
 from hf_runmt.lexicon.tables import Lexicon
+from hf_runmt.objectives import Noise, Objective
+
+logger = logging.getLogger(__name__)
 
 
-class WordByWord:
+def lexicon_pairs(objectives: Iterable[Objective]) -> list[Direction]:
+    """The language pairs that a lexicon needs in order to teach `objectives`, each in one order."""
+    return sorted({(min(hop), max(hop)) for objective in objectives for hop in objective.hops})
+
+
+class WordByWord(Answerer):
     """Translates each word on its own, and copies the words that the lexicon lacks.
 
     Of several sources, each row uses the one that the lexicon is surest of.
 
     Args:
-        max_length: Output is cut to this many tokens.
-        sample: Draw each word from among its likely translations. Training does, so that the model
-            reads every word of the other language, and not only those that are some word's best match.
-        noise: Changes the output. Training shuffles and drops words, as real translations do.
+        teaching: Draw each word from among its likely translations, so that the model reads every word of
+            the other language. Then shuffle and drop words, as real translations do.
     """
 
-    def __init__(
-        self,
-        lexicon: Lexicon,
-        max_length: int,
-        sample: bool = False,
-        noise: Callable[[Sentences], Sentences] | None = None,
-    ) -> None:
-        self.lexicon, self.max_length, self.sample, self.noise = lexicon, max_length, sample, noise
+    name = "lexicon"
+    reads_dictionary, stores = True, (LEXICON,)
+
+    def __init__(self, codec: Codec, lexicon: Lexicon, teaching: bool = False) -> None:
+        self.codec, self.lexicon, self.teaching = codec, lexicon, teaching
+
+    @classmethod
+    def learn(cls, material: Material) -> None:
+        corpora, objectives, folder = material
+        if not (folder / LEXICON).exists():
+            pairs, parallel = lexicon_pairs(objectives), any(len(each.reads) > 1 for each in objectives)
+            logger.info("Inducing a lexicon for %s.", ", ".join(map("-".join, pairs)))
+            Lexicon.induce(corpora, pairs, parallel).save(folder / LEXICON)
+
+    @classmethod
+    def starting_lexicon(cls, material: Material) -> Lexicon:
+        return Lexicon.load(material.folder / LEXICON)
+
+    @classmethod
+    def for_training(cls, material: Material, backbone: Codec) -> Answerer:
+        return cls(backbone, cls.starting_lexicon(material), teaching=True)
+
+    @property
+    def directions(self) -> list[Direction]:
+        return list(self.lexicon.tables)
 
     def __call__(self, requests: Sequence[Request]) -> list[Hypotheses]:
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: Request) -> Hypotheses:
-        rows = torch.arange(len(request)).repeat_interleave(request.search.n_best)
-        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.sample else None
-        outputs, confidences = zip(
-            *(self.lexicon.translate(source.take(rows), request.into, rng) for source in request.sources),
-            strict=True,
-        )
-        source_scores = torch.tensor(np.stack(confidences, 1), dtype=torch.float32)
+        rows, into = torch.arange(len(request)).repeat_interleave(request.search.n_best), request.into
+        rng = np.random.default_rng(int(torch.randint(2**62, ()))) if self.teaching else None
+        translated = (self.lexicon.translate(source.take(rows), into, rng) for source in request.sources)
+        outputs, confidences = zip(*translated, strict=True)
+        by_source = torch.tensor(np.stack(confidences, 1), dtype=torch.float32)
         lengths = torch.stack([source.lengths[rows] for source in request.sources], 1)
-        surest = (source_scores / lengths.clamp(min=1)).argmax(1)
-        chosen = [outputs[side][row][: self.max_length] for row, side in enumerate(surest.tolist())]
-        text = Sentences.of(chosen, request.into, request.sources[0].vocabulary)
-        text = self.noise(text) if self.noise else text
-        scores = source_scores.gather(1, surest[:, None]).squeeze(1)
-        return Hypotheses(
-            text.ids,
-            text.lengths,
-            text.language,
-            text.vocabulary,
-            rows,
-            scores,
-            source_scores,
-            text.lengths > 0,
-        )
+        surest = (by_source / lengths.clamp(min=1)).argmax(1)
+        longest = self.codec.positions - 1 if self.teaching else None  # The model has to read these.
+        chosen = [outputs[side][row][:longest] for row, side in enumerate(surest.tolist())]
+        text = Sentences.of(chosen, into, self.codec.vocabulary)
+        text = Noise(blank=0)(text) if self.teaching else text
+        scores, usable = by_source.gather(1, surest[:, None]).squeeze(1), text.lengths > 0
+        return Hypotheses(text.ids, text.lengths, into, text.vocabulary, rows, scores, by_source, usable)

@@ -3,17 +3,19 @@
 import abc
 import contextlib
 import dataclasses
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
+from hf_runmt.backbones.loading import save_model
 from hf_runmt.backbones.native.products import fast_products
-from hf_runmt.data.batches import Batch, Masked, Search, Sentences
-from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
-from hf_runmt.model.languages import find_language
-from hf_runmt.model.normalization import normalize
+from hf_runmt.backbones.pretrained import Pretrained
+from hf_runmt.data.batches import Batch, Direction, Masked, Search
+from hf_runmt.data.codec import Codec
 
 
 @dataclasses.dataclass
@@ -57,41 +59,31 @@ class Decoder(Protocol):
         """Keep only `rows`, and continue each kept row's beams from its beams `parents` [kept, beams]."""
 
 
-class Backbone(abc.ABC):
-    """A model and its tokenizer.
+class Backbone(Codec, abc.ABC):
+    """A model and its tokenizer. A subclass stands for a family, and sets `languages` and `positions`.
 
     Attributes:
-        languages: Canonical codes.
-        positions: The longest sentence in tokens, plus one for `</s>`.
+        pretrained: How a run starts from one of the family's checkpoints, and what its plan should be.
         trains: Which of `"pairs"`, `"fragments"` and `"masked"` the loss accepts.
         thread_safe: Whether decoding leaves the model as it is. Some families resize tables as they run.
+        exports_by_direction: Whether an export serves one direction only.
     """
 
-    languages: list[str]
-    positions: int
+    pretrained: ClassVar[type[Pretrained]] = Pretrained
     trains: ClassVar[frozenset[str]] = frozenset({"pairs"})
     thread_safe: ClassVar[bool] = False
+    exports_by_direction: ClassVar[bool] = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self.vocabulary = describe_vocabulary(tokenizer)
-
-    def find(self, code: str) -> str:
-        """The member of `languages` that `code` means."""
-        return find_language(code, self.languages)
 
     def language_index(self, code: str) -> int:
         return self.languages.index(self.find(code))
 
-    def serves(self, source: str, target: str) -> bool:
-        """Whether the model can attempt a direction, trained or not."""
-        return True
-
-    def encode_text(self, lines: Sequence[str], language: str) -> list[list[int]]:
-        return encode_lines(self.tokenizer, [normalize(line, language) for line in lines], language)
-
-    def decode_text(self, sentences: Sentences) -> list[str]:
-        return self.tokenizer.batch_decode(sentences.tolist(), skip_special_tokens=True)
+    @property
+    def directions(self) -> list[Direction]:
+        """Those that it was trained on or, where the model does not say, all of them."""
+        return [(a, b) for a, b in getattr(self.model.config, "directions", ())] or super().directions
 
     def default_search(self) -> Search:
         """The search that is saved with the model."""
@@ -103,8 +95,22 @@ class Backbone(abc.ABC):
             length_slack=getattr(config, "length_slack", 10),
         )
 
+    def export(self, direction: Direction, folder: Path, quantization: str) -> None:
+        """Convert the model for CTranslate2, by that library's converter for Transformers."""
+        from ctranslate2.converters import TransformersConverter
+
+        self.model.config.tokenizer_class = type(self.tokenizer).__name__  # The converter reads it.
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            save_model(self.model, self.tokenizer, Path(scratch))
+            TransformersConverter(scratch).convert(str(folder), quantization=quantization)
+
+    def example_tokens(self, source: str, target: str) -> dict[str, list[str]] | None:
+        """The special tokens that example code must add by hand, or `None` if the tokenizer adds them."""
+        return None
+
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[None]:
+        """Run the model without dropout or gradients, and then leave it as it was."""
         training = [module for module in self.model.modules() if module.training]
         for module in training:
             module.training = False
@@ -114,10 +120,6 @@ class Backbone(abc.ABC):
         finally:
             for module in training:
                 module.training = True
-
-    def foreign_tokens(self, source: Sentences, target: str) -> Tensor | None:
-        """[rows, vocabulary]: tokens typical of a language other than `target`, if the model records them."""
-        return None
 
     def fill(self, text: Masked) -> tuple[Tensor, Tensor]:
         """The logits and labels of the hidden tokens, for a family that trains on masked text."""

@@ -14,7 +14,7 @@ def require_peft() -> None:
 
 
 def with_lora(model: Any, rank: int) -> Any:
-    """Everything is frozen but the adapters and the embeddings of tokens that the base model lacked."""
+    """`model` with adapters. All is frozen but those, and the embeddings of tokens that it lacked."""
     import peft
 
     new = getattr(model.config, "new_token_ids", None) or None

@@ -6,7 +6,10 @@ from typing import Any
 
 from tokenizers import Tokenizer, models, trainers
 
-MOST_PIECES = 4000
+from hf_runmt.data.vocabulary import rare_pieces
+from hf_runmt.model.normalization import BREAK
+
+MOST_PIECES = 4000  # A rule of thumb, as are the 3 uses that a merge needs and the 32 characters of a piece.
 
 
 def unseen_pieces(
@@ -23,14 +26,14 @@ def unseen_pieces(
         return [], []
     bpe = Tokenizer(models.BPE())
     bpe.pre_tokenizer = splitter
-    trainer = trainers.BpeTrainer(
-        vocab_size=MOST_PIECES, min_frequency=3, max_token_length=32, show_progress=False
-    )
-    bpe.train_from_iterator((text for text in texts if not unseen.isdisjoint(text)), trainer)
-    pieces, merges = dict.fromkeys(sorted(unseen)), []
+    trainer = trainers.BpeTrainer(vocab_size=MOST_PIECES, min_frequency=3, show_progress=False)
+    trainer.max_token_length, texts = 32, [text for text in texts if not unseen.isdisjoint(text)]
+    bpe.train_from_iterator(texts, trainer)
+    words = [BREAK.join(word for word, _ in splitter.pre_tokenize_str(text)) for text in texts]
+    pieces, merges, rare = dict.fromkeys(sorted(unseen)), [], rare_pieces(set(bpe.get_vocab()), [words])
     for first, second in json.loads(bpe.to_str())["model"]["merges"]:
-        whole = first + second
-        if all(part in known or part in pieces for part in (first, second)) and not unseen.isdisjoint(whole):
+        whole, spellable = first + second, all(part in known or part in pieces for part in (first, second))
+        if spellable and whole not in rare and not unseen.isdisjoint(whole):
             merges.append((first, second))
             pieces |= {} if whole in known else {whole: None}
     return list(pieces), merges

@@ -1,98 +1,106 @@
-"""Which pretrained model to start from, and what can be learned about it without its weights."""
+"""A pretrained model that a run starts from."""
 
+import dataclasses
 import functools
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
 from huggingface_hub import ModelCard
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
 
-from hf_runmt.backbones import BACKBONES
-from hf_runmt.backbones.language_tokens import language_tokens
-from hf_runmt.backbones.loading import find_file, load_config, load_tokenizer
+from hf_runmt.backbones.loading import find_file, load_tokenizer, load_weights
+from hf_runmt.backbones.settings import ModelSettings
+from hf_runmt.data.batches import Direction
+from hf_runmt.data.vocabulary import Samples
+from hf_runmt.files import read_json
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import canonical_language
 from hf_runmt.text.languages import same_languages
 
-ENCODERS = ("xlm", "xlm-roberta", "bert")
+if TYPE_CHECKING:  # Translating needs neither datasets nor SciPy, which are slow to import.
+    from hf_runmt.data.corpora import Corpora
+    from hf_runmt.lexicon.tables import Lexicon
 
 
-@dataclass(frozen=True)
-class PretrainedSettings:
-    """The `pretrained` section of a recipe.
+class Pretrained:
+    """What a plan needs to know of a checkpoint without its weights, and how it becomes a run's first model.
+
+    This suits any translator that has the run's languages. A family overrides what it does otherwise.
 
     Attributes:
-        init: A folder or a name on the Hub. Two of them, one for each direction, start joint EM.
-        trim_vocabulary: Keep only the tokens of an encoder that the text uses, up to `vocab_size`.
-        lora_rank: Train LoRA adapters of this rank, and the embeddings of new tokens, and nothing else.
+        changeable: The keys of a recipe's `model` section that it leaves open.
+        becomes_native: Whether what trains is our own model, and not a stock one.
     """
 
-    init: tuple[str, ...] = ()
-    trim_vocabulary: bool = True
-    lora_rank: int | None = None
+    changeable: ClassVar[tuple[str, ...]] = ("dropout", "attention_dropout", "num_beams", "length_penalty")
+    becomes_native: ClassVar[bool] = False
 
-    def __post_init__(self) -> None:
-        if not 1 <= len(self.init) <= 2:
-            raise UserError("Name the pretrained model with --init, or two of them for two directions.")
-        if self.lora_rank is not None and self.lora_rank < 1:
-            raise UserError(f"lora_rank must be at least 1, not {self.lora_rank}.")
-
-    @functools.cached_property
-    def bases(self) -> list["Base"]:
-        return [Base(name) for name in self.init]
-
-
-class Base:
-    """A pretrained model."""
-
-    def __init__(self, name: str) -> None:
-        self.name, self.config = name, load_config(name)
-        self.type: str = self.config.get("model_type", "")
-        if self.type not in (*ENCODERS, *BACKBONES):
-            raise UserError(
-                f"Cannot start from {name}: models of type {self.type!r} are not supported. "
-                f"These are: {', '.join([*BACKBONES, *ENCODERS])}."
-            )
-
-    @property
-    def kind(self) -> Literal["encoder", "own", "translator"]:
-        return "encoder" if self.type in ENCODERS else "own" if self.type == "runmt" else "translator"
+    def __init__(self, name: str, family: Any = None) -> None:
+        self.name, self._family = name, family
+        self.config = AutoConfig.from_pretrained(name, trust_remote_code=False)
 
     @functools.cached_property
     def tokenizer(self) -> Any:
         return load_tokenizer(self.name)
 
-    def translates(self, language: str) -> bool:
-        if self.kind == "translator":
-            known = self.direction if self.type == "marian" else list(language_tokens(self.tokenizer))
-            return bool(same_languages(language, known or ()))
-        return language in self.config.get("languages", ())
+    @functools.cached_property
+    def _backbone(self) -> Any:
+        """The family's view of it, around a model that has shapes and no weights."""
+        with torch.device("meta"):
+            model = AutoModelForSeq2SeqLM.from_config(self.config)
+        return self._family(model, self.tokenizer)
+
+    def knows(self, language: str) -> bool:
+        """Whether it can translate `language` already."""
+        return bool(same_languages(language, self._backbone.languages))
 
     @property
-    def direction(self) -> tuple[str, str] | None:
-        """That of a model which has only one."""
-        if self.type == "marian":
-            ends = self.tokenizer.source_lang, self.tokenizer.target_lang
-            if not all(ends):
-                raise UserError(
-                    f"{self.name} has no source_lang and target_lang in its tokenizer_config.json."
-                )
-            return canonical_language(ends[0]), canonical_language(ends[1])
-        directions = self.config.get("directions", ())
-        return tuple(directions[0]) if len(directions) == 1 else None
+    def only_direction(self) -> Direction | None:
+        """The direction of a model that has just one."""
+        directions = self._backbone.directions
+        return directions[0] if len(directions) == 1 else None
+
+    def positions(self, shape: ModelSettings) -> int:
+        return self._backbone.positions
+
+    def shape(self) -> ModelSettings:
+        """Its own settings, as far as ours can describe them."""
+        config, path = self.config, find_file(self.name, "generation_config.json")
+        saved = {"num_beams": 1} | config.to_dict() | (read_json(path) if path else {})
+        sizes = {"d_model": config.hidden_size, "num_attention_heads": config.num_attention_heads}
+        sizes["ffn_dim"] = getattr(config, "encoder_ffn_dim", 4 * config.hidden_size)
+        named = {key: saved[key] for key in vars(ModelSettings()) if saved.get(key) is not None}
+        return ModelSettings(**sizes | named)
+
+    def planned_shape(self, dropout: float, accelerated: bool) -> ModelSettings:
+        """Its settings in a default plan, which would give a new model this `dropout`."""
+        return dataclasses.replace(self.shape(), num_beams=ModelSettings().num_beams)
+
+    def learning_rate(self, lora: bool) -> float:
+        return 5e-4 if lora else 5e-5  # Customary rates, which we have not tuned.
+
+    def check(self, shape: ModelSettings) -> None:
+        """Refuse settings that it cannot take."""
+
+    def fitted_tokenizer(self, samples: Samples, folder: Path, most_tokens: int | None) -> Any:
+        """A tokenizer for the run's text. `folder` is for files that it needs until it has been saved."""
+        if unknown := [language for language in samples if not self.knows(language)]:
+            raise UserError(f"{self.name} lacks {unknown[0]}, and its family cannot take a new language.")
+        return self.tokenizer
+
+    def first_model(self, corpora: "Corpora", shape: ModelSettings, lexicon: "Lexicon | None") -> Any:
+        """The model to train, with the vocabulary of `corpora`."""
+        rates = {k: v for k, v in vars(shape).items() if k.endswith("dropout") and hasattr(self.config, k)}
+        return load_weights(self.name, dtype=torch.float32, **rates)
 
     def provenance(self) -> dict[str, Any]:
-        """For the model card. A folder's path is nobody else's business."""
+        """Its name and licence, for the model card. A folder's path is nobody else's business."""
         card, folder = find_file(self.name, "README.md"), Path(self.name)
+        if folder.is_dir() and (earlier := getattr(self.config, "pretrained_from", None)):
+            return earlier  # One of our own runs is bound by what it started from.
         try:
             licence = ModelCard.load(card, ignore_metadata_errors=True).data.license if card else None
         except ValueError:
             licence = None
-        earlier = self.config.get("pretrained_from") or {}
-        if folder.is_dir() and earlier:  # One of our own runs, which is bound by what it started from.
-            return earlier
-        return {
-            "name": folder.name if folder.is_dir() else self.name,
-            "on_hub": not folder.is_dir(),
-            "license": licence,
-        }
+        local = folder.is_dir()
+        return {"name": folder.name if local else self.name, "on_hub": not local, "license": licence}

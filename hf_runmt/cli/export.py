@@ -4,9 +4,8 @@ import argparse
 import importlib.util
 import logging
 
-import transformers
-
 from hf_runmt.model.errors import UserError
+from hf_runmt.publishing.export import export
 from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -15,9 +14,6 @@ logger = logging.getLogger(__name__)
 def run(args: argparse.Namespace) -> None:
     if importlib.util.find_spec("ctranslate2") is None:
         raise UserError("Exporting needs CTranslate2. Install it with: pip install 'hf-runmt[export]'")
-    from hf_runmt.publishing.export import export
-
-    transformers.logging.disable_progress_bar()
     translator = Translator.from_pretrained(args.model, "cpu")
     source, target = (code and translator.find(code) for code in (args.source, args.target))
     directions = [(a, b) for a, b in translator.directions if source in (None, a) and target in (None, b)]

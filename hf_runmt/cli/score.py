@@ -10,21 +10,15 @@ from hf_runmt.text.reading import zip_lines
 
 
 def run(args: argparse.Namespace) -> None:
-    rows = list(zip_lines([args.hypotheses, *args.references], args.encoding))
+    read = zip_lines([args.hypotheses, *args.references], args.encoding)
+    rows = [[line.replace("\ufeff", "") for line in row] for row in read]
     if not rows:
         raise UserError(f"{args.hypotheses} is empty.")
-    hypotheses, *references = (
-        [line.replace("\ufeff", "") for line in side] for side in zip(*rows, strict=True)
-    )
+    hypotheses, sets = [row[0] for row in rows], [row[1:] for row in rows]
     # A blank line in one of several references is a missing one, and not one that is very short.
-    given = [
-        [line if line.strip() or not any(map(str.strip, row)) else None for line in row]
-        for row in zip(*references, strict=True)
-    ]
-    metrics = args.metrics or STANDARD
-    scores = score(
-        hypotheses, list(zip(*given, strict=True)), args.lang, metrics, args.lowercase, confidence=True
-    )
+    given = [[line if line.strip() or not "".join(row).strip() else None for line in row] for row in sets]
+    references, metrics = list(zip(*given, strict=True)), args.metrics or STANDARD
+    scores = score(hypotheses, references, args.lang, metrics, args.lowercase, confidence=True)
     if args.json:
         print(json.dumps({"sentences": len(rows), **scores}, indent=2))
         return

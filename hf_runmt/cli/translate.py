@@ -3,9 +3,8 @@
 import argparse
 import collections
 import json
+import math
 import sys
-
-import transformers
 
 from hf_runmt.model.errors import UserError
 from hf_runmt.text.reading import LONGEST_LINE, WatchedInput, zip_lines
@@ -13,10 +12,8 @@ from hf_runmt.translator import LINES_AT_ONCE, Translation, Translator
 
 
 def load_translator(args: argparse.Namespace) -> Translator:
-    transformers.logging.disable_progress_bar()
-    return Translator.from_pretrained(
-        args.model, args.device, False if args.no_vocabulary_mask else None, args.bf16
-    )
+    use_vocabulary_mask = False if args.no_vocabulary_mask else None
+    return Translator.from_pretrained(args.model, args.device, use_vocabulary_mask, args.bf16)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -25,9 +22,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("--agree names one language twice.")
     files = [path for _, path in others]
     if args.file and all(path.is_file() or not path.exists() for path in [args.file, *files]):
-        collections.deque(
-            zip_lines([args.file, *files], args.encoding), 0
-        )  # Find bad input before any output.
+        collections.deque(zip_lines([args.file, *files], args.encoding), 0)  # Bad input stops all output.
     translator = load_translator(args)
     rows: list[tuple[str, ...]] = []
 
@@ -50,5 +45,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _as_json(found: list[Translation], scores: bool) -> str:
-    fields = [vars(translation) if scores else {"text": translation.text} for translation in found]
+    """One line of JSON, which has no infinity: a translation with no probability has the score `null`."""
+    fields = [vars(each) | ({} if math.isfinite(each.score) else {"score": None}) for each in found]
+    fields = fields if scores else [{"text": translation.text} for translation in found]
     return json.dumps({"translations": fields}, ensure_ascii=False)

@@ -1,44 +1,29 @@
-"""Reads the `compare` section of a recipe, and plans every system before any of them trains."""
+"""Plans every system of a comparison before any of them trains."""
 
-import dataclasses
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from hf_runmt.compare.systems import GENERAL_SYSTEMS, JOINT_SYSTEMS, System, reference_systems
-from hf_runmt.config.recipe import Recipe, build_recipe, merged, read_recipe, to_plain
-from hf_runmt.config.values import build, mapping, refuse_unknown
+from hf_runmt.config.reading import RecipeSource
+from hf_runmt.config.recipe import to_plain
+from hf_runmt.config.systems import CompareSettings, System
+from hf_runmt.config.values import convert, refuse_unknown
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.model.errors import UserError
-from hf_runmt.model.languages import find_language
-from hf_runmt.objectives import OBJECTIVES
-from hf_runmt.planning.schedules import choose_method
-from hf_runmt.run.running import checked_plan
-
-
-@dataclass(frozen=True)
-class CompareSettings:
-    """The `compare` section of a recipe.
-
-    Attributes:
-        systems: Names, or the fields of `System`, where `like` names a system to start from.
-        source, reference, target: By default, the first parallel corpus's languages and the next one.
-    """
-
-    systems: list[Any] = field(default_factory=list)
-    seeds: list[int] = field(default_factory=list)
-    source: str | None = None
-    reference: str | None = None
-    target: str | None = None
+from hf_runmt.objectives import OBJECTIVES, RABT, Objective
+from hf_runmt.objectives.agreement import WithReference
+from hf_runmt.planning.planner import plan
+from hf_runmt.planning.plans import Plan
+from hf_runmt.planning.sizes import Hardware
+from hf_runmt.training.arguments import DEFAULT_SEED
+from hf_runmt.training.stages import Stage
 
 
 @dataclass
 class Rung:
     system: System
-    recipe: Recipe  # planned
+    plan: Plan
     surveyed: Survey
 
 
@@ -48,85 +33,83 @@ class Ladder:
     seeds: list[int]
 
 
-def load_ladder(
-    path: Path | None,
-    files: Mapping[str, Any],
-    flags: Mapping[str, str],
-    data_dir: Path | None = None,
-    names: Sequence[str] = (),
-    seeds: Sequence[int] = (),
-) -> Ladder:
-    """The arguments are those of `load_recipe`, and `names` and `seeds` choose among the recipe's own."""
-    raw, folder = read_recipe(path), data_dir or (path.parent if path else Path())
-    settings = build(CompareSettings, mapping(raw.get("compare"), "compare"), "compare")
-    base = build_recipe(raw, folder, files, flags)
-    if not base.data.test:
+def load_ladder(source: RecipeSource, names: Sequence[str] = (), seeds: Sequence[int] = ()) -> Ladder:
+    """The systems of a recipe. `names` and `seeds` choose among its own."""
+    settings, asked = convert(CompareSettings, source.raw.get("compare"), "compare"), source.recipe()
+    if not asked.data.test:
         raise UserError("A comparison needs --test files to score its systems on.")
-    systems = _systems(settings, base, names)
-    seeds = list(dict.fromkeys(seeds or settings.seeds or [base.training.get("seed", 42)]))
+    seeds = list(dict.fromkeys(seeds or settings.seeds or [asked.training.get("seed", DEFAULT_SEED)]))
     if min(seeds) < 0:
         raise UserError("Seeds must be at least 0.")
     surveys: dict[str, Survey] = {}
 
     def surveyed(data: DataSettings) -> Survey:
-        key = json.dumps(to_plain(dataclasses.replace(data, vocab_size=None)))
-        if key not in surveys:
+        if (key := json.dumps(to_plain(replace(data, vocab_size=None)))) not in surveys:
             surveys[key] = survey(data)
         return surveys[key]
 
-    base = checked_plan(base, surveyed(base.data))
+    hardware = Hardware.here(asked.training.get("use_cpu", False))
+    base, rungs = plan(asked, surveyed(asked.data), hardware), []
     labels = [objective.label for stage in base.stages for objective in stage.objectives]
-    # What the planner chose for the recipe holds for a system that it plans afresh.
-    budget = {
-        "data": {"vocab_size": base.data.vocab_size},
-        "training": {"max_steps": sum(stage.steps for stage in base.stages)},
-    }
-    rungs = []
-    for system in systems:
+    for system in settings.chosen(names, base.data, joint=base.joint is not None):
         try:
             refuse_unknown(system.without, [*OBJECTIVES, *labels], "objective")
             refuse_unknown(system.languages or (), base.data.languages, "language")
-            # The command line changes the recipe, and not what makes a system differ from it.
-            own = {
-                key
-                for name, part in system.recipe.items()
-                for key in (part if isinstance(part, dict) else [name])
-            }
-            given = [{key: value for key, value in each.items() if key not in own} for each in (files, flags)]
-            recipe = build_recipe(merged(merged(raw, budget), system.recipe), folder, *given)
-            if system.untrained:
-                recipe = dataclasses.replace(recipe, pretrained={})
-            found = surveyed(recipe.data)
-            rungs.append(
-                Rung(system, checked_plan(system.applied(checked_plan(recipe, found)), found), found)
-            )
+            recipe = source.changed(system.recipe).recipe()
+            # The vocabulary and steps that were planned for the recipe hold for every system.
+            data = replace(recipe.data, vocab_size=recipe.data.vocab_size or base.data.vocab_size)
+            training = {"max_steps": sum(stage.steps for stage in base.stages)} | recipe.training
+            pretrained = type(recipe.pretrained)() if system.untrained else recipe.pretrained
+            recipe = replace(recipe, data=data, training=training, pretrained=pretrained)
+            found = surveyed(data)
+            rungs.append(Rung(system, _narrowed(plan(recipe, found, hardware), system), found))
         except UserError as error:
             raise UserError(f"The system {system.name}: {error}") from None
     return Ladder(rungs, seeds)
 
 
-def _systems(settings: CompareSettings, base: Recipe, names: Sequence[str]) -> list[System]:
-    data = base.data
-    joint = base.joint or (base.method or choose_method(data)) == "joint"
-    papers = JOINT_SYSTEMS if joint else []
-    if not joint and data.parallel and len(data.languages) > 2:
-        roles = settings.source, settings.reference, settings.target
-        given = [code and find_language(code, data.languages) for code in roles]
-        others = (language for language in data.languages if language not in given)
-        papers = reference_systems(*(language or next(others) for language in given))
-    known = {system.name: system for system in [*GENERAL_SYSTEMS, *papers]}
-    listed: list[str] = []
-    baselines = []
-    for entry in settings.systems or list(known):
-        fields = mapping({"name": entry, "like": entry} if isinstance(entry, str) else entry, "A system")
-        like = str(fields.pop("like", "default"))
-        refuse_unknown([like], known, "system")
-        fields["recipe"] = merged(known[like].recipe, mapping(fields.get("recipe"), "A system's recipe"))
-        system = build(System, {**vars(known[like]), "name": None, **fields}, "A system")
-        if system.name.casefold() in map(str.casefold, listed):
-            raise UserError(f"The system {system.name} is listed twice.")
-        known[system.name] = system
-        listed.append(system.name)
-        baselines += [fields["against"]] if fields.get("against") else []
-    refuse_unknown([*names, *baselines], known, "system")
-    return [known[name] for name in dict.fromkeys(names or listed)]
+def _narrowed(planned: Plan, system: System) -> Plan:
+    """The plan with only the system's objectives, and the same budget."""
+    stages = []
+    for stage in planned.stages:
+        objectives = [objective for objective in stage.objectives if _keeps(system, objective)]
+        if system.agreement and stage is planned.stages[-1]:
+            objectives += _agreeing(system.agreement, stage)
+        # Where each objective takes its own step, an equal number of steps is already an equal budget.
+        sequential = (planned.training | stage.training).get("update") == "sequential"
+        if objectives and not stage.kind and not sequential:
+            scale = _tokens(stage.objectives) / _tokens(objectives)
+            objectives = [_scaled(objective, scale) for objective in objectives]
+        if objectives or stage.kind:
+            stages.append(replace(stage, objectives=objectives))
+    if not stages:
+        raise UserError("It leaves no objective to train.")
+    return replace(planned, stages=stages).checked()
+
+
+def _keeps(system: System, objective: Objective) -> bool:
+    return (
+        not {objective.name, objective.label} & set(system.without)
+        and (system.languages is None or set(objective.languages) <= set(system.languages))
+        and (system.agreement is None or not isinstance(objective, WithReference))
+    )
+
+
+def _agreeing(names: Sequence[str], stage: Stage) -> list[Objective]:
+    """The stage's objectives of these names. One that it lacks, such as RAT, takes its RABT's settings."""
+    found: list[Objective] = []
+    for name in names:
+        named = [objective for objective in stage.objectives if objective.name == name]
+        found += named or [OBJECTIVES[name](**vars(o)) for o in stage.objectives if isinstance(o, RABT)]
+    if not found:
+        raise UserError("It needs a recipe whose last stage has agreement objectives.")
+    return found
+
+
+def _tokens(objectives: Sequence[Objective]) -> int:
+    return sum(objective.batch_tokens * objective.sides for objective in objectives)
+
+
+def _scaled(objective: Objective, scale: float) -> Objective:
+    size = objective.batch_size and max(1, round(objective.batch_size * scale))
+    return replace(objective, batch_tokens=max(1, round(objective.batch_tokens * scale)), batch_size=size)

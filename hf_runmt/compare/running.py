@@ -1,118 +1,87 @@
 """Trains each system of a ladder, once for each seed, and shares the work that they have in common."""
 
-import contextlib
-import dataclasses
-import hashlib
+import functools
 import itertools
-import json
 import logging
-import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from accelerate import PartialState
-
-from hf_runmt.backbones.native.creation import ModelSettings, new_model
+from hf_runmt.answerers.word_by_word import WordByWord, lexicon_pairs
 from hf_runmt.compare.ladder import Ladder, Rung
 from hf_runmt.compare.summary import summarise
-from hf_runmt.data.corpora import Corpora
-from hf_runmt.data.preparation import fingerprint
-from hf_runmt.files import COMPARISON, LEXICON, RUN, SCORES, is_ours, read_json, write_json
+from hf_runmt.data.codec import Codec
+from hf_runmt.formats import COMPARISON, RUN, SCORES
 from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
-from hf_runmt.run.running import Run, locked, processes
-from hf_runmt.training.stages import lexicon_pairs
-from hf_runmt.translator import WordTranslator
+from hf_runmt.run.folder import RunFolder, claimed
+from hf_runmt.run.running import Run
+from hf_runmt.training.processes import on_main, only_on_main
+from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
 
 
-def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any] | None:
-    """The main process returns what it wrote to `comparison.json`, and the others `None`."""
-    state = processes(ladder.rungs[0].recipe)
-    if state.is_main_process and not is_ours(folder / COMPARISON, "systems", "seeds"):
-        if folder.is_file() or (folder.exists() and any(folder.iterdir())):
-            raise UserError(
-                f"{folder} already holds something that is not a comparison. Choose another --output_dir."
-            )
-        folder.mkdir(parents=True, exist_ok=True)
-        write_json(folder / COMPARISON, summarise(ladder, folder, {}))
-    with locked(folder) if state.is_main_process else contextlib.nullcontext():
-        return _run_all(ladder, folder)
+def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any]:
+    """Train and score what is left of the ladder, and return what it writes to `comparison.json`."""
+    runs = {(r.system.name, seed): _run(r, seed, folder) for seed in ladder.seeds for r in ladder.rungs}
+    untrained, errors = {rung.system.name: rung.system.untrained for rung in ladder.rungs}, dict[Any, str]()
+
+    def summarised() -> dict[str, Any]:
+        COMPARISON.write(folder, summarise(ladder, folder, errors))
+        return {"format_version": COMPARISON.version, **COMPARISON.read(folder)}
+
+    with only_on_main(claimed(folder, COMPARISON, "a comparison")):
+        for run in runs.values():  # Other settings must not replace the results that are there.
+            on_main(run.resumes)
+        if not on_main(COMPARISON.read, folder):
+            on_main(summarised)
+        for (name, seed), run in runs.items():
+            on_main(logger.info, "=== %s, seed %d", name, seed)
+            try:
+                if untrained[name]:
+                    on_main(_assess_untrained, run, untrained[name] == "copy")
+                else:
+                    run.train(functools.partial(_borrow_stages, run, folder))
+            except Exception as error:  # One system's failure must not cost the others their turn.
+                errors[name, seed] = message = f"{type(error).__name__}: {error}".removeprefix("UserError: ")
+                logger.error("%s failed. %s", name, message, exc_info=not isinstance(error, UserError))
+        return on_main(summarised)
 
 
-def _run_all(ladder: Ladder, folder: Path) -> dict[str, Any] | None:
-    state, errors = PartialState(), dict[tuple[str, int], str]()
-    for seed, rung in itertools.product(ladder.seeds, ladder.rungs):
-        name = rung.system.name
-        if state.is_main_process:
-            logger.info("=== %s, seed %d", name, seed)
-        try:
-            _run(rung, seed, folder)
-        except Exception as error:  # One system's failure must not cost the others their turn.
-            errors[name, seed] = f"{type(error).__name__}: {error}".removeprefix("UserError: ")
-            logger.error("%s failed. %s", name, errors[name, seed], exc_info=not isinstance(error, UserError))
-    if not state.is_main_process:
-        return None
-    comparison = summarise(ladder, folder, errors)
-    write_json(folder / COMPARISON, comparison)
-    return comparison
+def _run(rung: Rung, seed: int, ladder: Path) -> Run:
+    recipe = replace(rung.plan, training=rung.plan.training | {"seed": seed}).as_recipe()
+    return Run(recipe, RunFolder(ladder / rung.system.name / f"seed-{seed}", ladder / ".data"), rung.surveyed)
 
 
-def _run(rung: Rung, seed: int, folder: Path) -> None:
-    recipe = dataclasses.replace(rung.recipe, training={**rung.recipe.training, "seed": seed})
-    digest = hashlib.sha256(json.dumps([fingerprint(recipe.data), recipe.pretrained]).encode()).hexdigest()[
-        :12
-    ]
-    run = Run(recipe, folder / rung.system.name / f"seed-{seed}", folder / ".data" / digest, rung.surveyed)
-    if not rung.system.untrained:
-        # A borrowed stage would leave its time to the others.
-        run.train(lambda: None if recipe.time_budget else _borrow_stages(run.folder, folder))
-    elif PartialState().is_main_process:
-        corpora = run.prepare()
-        if not (run.folder / SCORES).exists():
-            run.assess(_untrained(corpora, run, copies=rung.system.untrained == "copy"))
+def _assess_untrained(run: Run, copies: bool) -> None:
+    """Score copying, which is what an empty lexicon does, or translating word by word."""
+    run.prepare(teachers=False)
+    if not (run.folder.path / SCORES).exists():
+        context = run.context()
+        corpora, teaching = context.learners[0].corpora, context.teachers().get(WordByWord)
+        tested = (pair for files in run.recipe.data.test for pair in itertools.combinations(sorted(files), 2))
+        # The plan's other pairs lend their evidence, as they do in training.
+        pairs = sorted({*tested, *lexicon_pairs(teaching.objectives if teaching else ())})
+        empty = Lexicon({direction: {} for a, b in pairs for direction in ((a, b), (b, a))})
+        codec = Codec(corpora.tokenizer, corpora.languages, corpora.length_quantile(0.99))
+        run.assess(Translator(WordByWord(codec, empty if copies else Lexicon.induce(corpora, pairs))))
 
 
-def _untrained(corpora: Corpora, run: Run, copies: bool) -> WordTranslator:
-    tested = (pair for files in run.recipe.data.test for pair in itertools.combinations(sorted(files), 2))
-    # The plan's other pairs lend their evidence, as they do in training.
-    pairs = sorted({*tested, *lexicon_pairs(run.recipe.stages)})
-    # A lexicon copies the words that it lacks.
-    empty = Lexicon({direction: {} for pair in pairs for direction in (pair, (pair[1], pair[0]))})
-    model = new_model(corpora, ModelSettings(2, 1, 1, 1, 1, max_position_embeddings=4096))
-    return WordTranslator(model, corpora.tokenizer, empty if copies else Lexicon.induce(corpora, pairs))
-
-
-def _borrow_stages(run: Path, ladder: Path) -> None:
+def _borrow_stages(run: Run, ladder: Path) -> None:
     """Copy the finished stages that another run reached by exactly the same way."""
-    mine = _stage_identities(run)
-    for other in sorted(path.parent for path in ladder.glob(f"*/seed-*/{RUN}")):
-        for number, (identity, theirs) in enumerate(zip(mine, _stage_identities(other), strict=False), 1):
-            for model in other.glob(f"stages/{number}-*/model") if identity == theirs else ():
-                stage, draft = run / "stages" / model.parent.name, run / "borrowed.incomplete"
-                if not stage.exists():
-                    logger.info("The stage %s is that of %s.", stage.name, other.parent.name)
-                    if (other / LEXICON).exists() and not (run / LEXICON).exists():
-                        Lexicon.load(other / LEXICON).save(run / LEXICON)
-                    shutil.copytree(model.parent, draft, dirs_exist_ok=True)
-                    stage.parent.mkdir(exist_ok=True)
-                    draft.replace(stage)
+    mine = [] if run.recipe.time_budget else _ways(run.folder.path)  # Their time would go to later stages.
+    for other in sorted(path.parent for path in ladder.glob(f"*/seed-*/{RUN.name}")):
+        for number, (way, theirs) in enumerate(zip(mine, _ways(other), strict=False), 1):
+            if way == theirs:
+                run.folder.borrow_stage(number, other)
 
 
-def _stage_identities(run: Path) -> list[Any]:
+def _ways(run: Path) -> list[Any]:
     """All that each stage's result depends on. The last one differs in keeping its best checkpoint."""
-    plan = read_json(run / RUN).get("plan")
-    if not plan:
-        return []
-    stages = [stage for stage in plan["stages"] if not stage["joint"]]
-    lexicon = [stage for stage in stages if stage["answers"] == "lexicon"]
-    shared = (
-        plan["data"],
-        plan["model"],
-        plan["pretrained"],
-        plan["training"],
-        plan["joint"].get("separate_models"),
-        lexicon,
-    )
+    saved = RUN.read(run)
+    plan = saved.get("plan") or {}
+    stages = [stage for stage in plan.get("stages", ()) if not stage.get("joint")]
+    shared = [saved.get("files"), *map(plan.get, ("data", "model", "pretrained", "training"))]
+    shared += [plan.get("joint", {}).get("separate_models"), [s for s in stages if s["answers"] != "model"]]
     return [(shared, stages[:number], number == len(stages)) for number in range(1, len(stages) + 1)]

@@ -7,16 +7,23 @@ import math
 import reprlib
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pydantic
 import yaml
 
 from hf_runmt.model.errors import UserError
 
-MOST_VALUES = 1_000_000
+MOST_VALUES = 1_000_000  # in one YAML file, once its aliases are expanded
 
 Settings = TypeVar("Settings")
+
+
+class Given(dict[str, Any], Generic[Settings]):
+    """Those fields of a settings class that a user named, with their types checked. The rest are planned."""
+
+    def over(self, planned: Settings) -> Settings:
+        return dataclasses.replace(planned, **self)  # type: ignore[type-var]
 
 
 def _expanded_size(node: Any, sizes: dict[int, float]) -> float:
@@ -40,17 +47,13 @@ class _Loader(yaml.SafeLoader):
         seen = set()
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.value in seen:
-                raise yaml.MarkedYAMLError(
-                    problem=f"the key {key.value!r} is repeated", problem_mark=key.start_mark
-                )
+                raise yaml.MarkedYAMLError(None, None, f"the key {key.value!r} is repeated", key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
 
 
-_Loader.add_constructor(
-    "tag:yaml.org,2002:bool",
-    lambda _, node: {"true": True, "false": False}.get(node.value.lower(), node.value),
-)
+_TRUTH = {"true": True, "false": False}
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: _TRUTH.get(node.value.lower(), node.value))
 
 
 def parse_yaml(text: str, origin: object) -> Any:
@@ -63,7 +66,7 @@ def parse_yaml(text: str, origin: object) -> Any:
 
 
 def field_types(kind: type) -> dict[str, Any]:
-    hints = typing.get_type_hints(kind)
+    hints = typing.get_type_hints(kind, include_extras=True)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
@@ -79,16 +82,17 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], kind: str, prefix
         if key not in known:
             close = difflib.get_close_matches(key, known, 1)
             choices = f"Choose from: {', '.join(known)}." if len(known) < 30 else "See hf-runmt train --help."
-            raise UserError(
-                f"Unknown {kind} '{prefix}{key}'. "
-                + (f"Did you mean {prefix}{close[0]}?" if close else choices)
-            )
+            hint = f"Did you mean {prefix}{close[0]}?" if close else choices
+            raise UserError(f"Unknown {kind} '{prefix}{key}'. {hint}")
 
 
 def convert(kind: Any, value: Any, where: str) -> Any:
+    """`value` as the type `kind`. `where` names its place in the recipe, for the message."""
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
         return build(kind, mapping(value, where), where)
     options = typing.get_args(kind)
+    if typing.get_origin(kind) is Given:
+        return Given(typed(mapping(value, where), field_types(options[0]), where))
     if typing.get_origin(kind) is tuple and isinstance(value, str):
         value = value.split(",")
     if bool in options and str in options and value in ("true", "false"):
@@ -103,7 +107,7 @@ def convert(kind: Any, value: Any, where: str) -> Any:
 
 def typed(raw: Mapping[str, Any], types: Mapping[str, Any], where: str) -> dict[str, Any]:
     refuse_unknown(raw, types, f"{where} key")
-    return {key: convert(types[key], value, f"{where}: {key}") for key, value in raw.items()}
+    return {key: convert(types[key], value, f"{where}: {key}".lstrip(": ")) for key, value in raw.items()}
 
 
 def build(kind: type[Settings], raw: Mapping[str, Any], where: str, **ready: Any) -> Settings:

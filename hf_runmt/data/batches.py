@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.model.loss import IGNORED
 
 MAX_BEAMS = 128
+
+Direction = tuple[str, str]  # a source language and a target language
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +47,7 @@ class Sentences:
 
     @staticmethod
     def of(rows: Sequence[Any], language: str, vocabulary: Vocabulary) -> "Sentences":
-        """From a list or an array of ids for each sentence."""
+        """Pad a list or an array of ids for each sentence."""
         lengths = [len(row) for row in rows]
         ids = np.full((len(rows), max(lengths, default=0)), vocabulary.pad_id)
         for padded, row in zip(ids, rows, strict=True):
@@ -69,7 +72,7 @@ class Sentences:
         return self.with_ids(self.ids[rows], self.lengths[rows])
 
     def closed(self) -> "Sentences":
-        """With `</s>` after each sentence."""
+        """The same sentences, with `</s>` after each."""
         ids = with_eos(self.ids, self.lengths, self.vocabulary)
         return Sentences(ids, self.lengths + 1, self.language, self.vocabulary)
 
@@ -83,6 +86,15 @@ class Sentences:
         return [row[:length] for row, length in zip(self.ids.tolist(), self.lengths.tolist(), strict=True)]
 
 
+class Hypothesis(NamedTuple):
+    """One translation of one sentence, in plain Python. `Hypotheses` explains the fields."""
+
+    ids: Sequence[int]
+    score: float = 0.0
+    source_scores: Sequence[float] = ()
+    usable: bool = True
+
+
 @dataclass(frozen=True, eq=False)
 class Hypotheses(Sentences):
     """The reply to a `Request`: `n_best` sentences for each row, best first."""
@@ -91,6 +103,21 @@ class Hypotheses(Sentences):
     scores: Tensor  # log-probability, `</s>` included, under the sources' agreement
     source_scores: Tensor  # [hypotheses, sources]: the same under each source alone
     usable: Tensor  # false where it is empty, loops or ran into its length limit
+
+    @staticmethod
+    def answering(request: "Request", found: Sequence[Sequence[Hypothesis]]) -> "Hypotheses":
+        """The reply to `request`, from the translations of each of its rows."""
+        ids, scores, by_source, usable = zip(*itertools.chain(*found), strict=True)
+        text = Sentences.of(ids, request.into, request.sources[0].vocabulary)
+        rows = torch.repeat_interleave(torch.tensor(list(map(len, found))))
+        facts = map(torch.tensor, (scores, by_source, usable))
+        return Hypotheses(text.ids, text.lengths, text.language, text.vocabulary, rows, *facts)
+
+    def by_row(self) -> list[list[Hypothesis]]:
+        """The reverse of `answering`."""
+        facts = (part.tolist() for part in (self, self.scores, self.source_scores, self.usable))
+        found = map(Hypothesis, *facts)
+        return [list(itertools.islice(found, count)) for count in self.rows.bincount().tolist()]
 
     def following(self, source: Sentences) -> Self:
         """When `source` was itself generated, point back to the real sentences behind it."""
@@ -148,8 +175,11 @@ class Request:
     def __len__(self) -> int:
         return len(self.sources[0])
 
+    def take(self, rows: Sequence[int]) -> "Request":
+        return Request([side.take(torch.tensor(rows)) for side in self.sources], self.into, self.search)
+
     def key(self) -> tuple[Any, ...]:
-        """Equal for requests that one decode can answer."""
+        """A value that is equal for requests which ask the same, so that one decode answers them."""
         sources = [(s.language, s.ids.numpy().tobytes(), s.lengths.numpy().tobytes()) for s in self.sources]
         return self.into, self.search, *sources
 
@@ -184,9 +214,8 @@ class Pairs:
 
     def take(self, rows: Tensor) -> "Pairs":
         offsets = None if self.offsets is None else self.offsets[rows]
-        return Pairs(
-            self.source.take(rows), self.target.take(rows), self.weights[rows], self.smoothing, offsets
-        )
+        source, target = self.source.take(rows), self.target.take(rows)
+        return Pairs(source, target, self.weights[rows], self.smoothing, offsets)
 
     @property
     def usable(self) -> Tensor:

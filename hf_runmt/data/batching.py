@@ -1,4 +1,4 @@
-"""Length-bucketed batches in which any position can be reached at once."""
+"""Groups sentences of similar length into batches, any of which can be fetched by its number."""
 
 import math
 import zlib
@@ -11,7 +11,7 @@ from torch import Tensor
 from hf_runmt.data.batches import Sentences, Vocabulary
 from hf_runmt.data.corpora import Corpus
 
-MOST_SHUFFLED = 2**16  # More batches than this are ordered by a stride, which needs no table.
+MOST_SHUFFLED = 2**16  # batches; more are ordered by a stride, which needs no table. A judgement.
 
 
 class BatchStream:
@@ -49,10 +49,8 @@ class BatchStream:
             stride, shift = _stride(np.random.default_rng([*self._seed, epoch]), len(self), spread=True)
             return (within * stride + shift) % len(self)
         if epoch != self._epoch:
-            self._epoch, self._order = (
-                epoch,
-                np.random.default_rng([*self._seed, epoch]).permutation(len(self)),
-            )
+            self._epoch = epoch
+            self._order = np.random.default_rng([*self._seed, epoch]).permutation(len(self))
         return int(self._order[within])
 
     def __getitem__(self, number: int) -> list[Sentences | Tensor]:
@@ -68,7 +66,7 @@ class BatchStream:
         return [*sides, *([] if corpus.weights is None else [torch.from_numpy(corpus.weights[rows])])]
 
     def _shuffled(self, corpus: Corpus, places: np.ndarray, epoch: int) -> np.ndarray:
-        """Permute places among those of equal length. A stride does so with no table of the corpus's size."""
+        """Shuffle `places` among the rows of equal length, by a stride, which needs no table of all rows."""
         ends = corpus.rows_by_length.cumsum()
         lengths = np.searchsorted(ends, places, side="right")
         for length in np.unique(lengths):
@@ -80,10 +78,10 @@ class BatchStream:
 
 
 def _stride(rng: np.random.Generator, size: int, spread: bool = False) -> tuple[int, int]:
-    """A step and a start that visit all `size` places. Near the golden ratio, neighbours lie far apart."""
+    """A random step and start that visit all `size` places. With `spread`, neighbours lie far apart."""
     stride, shift = rng.integers(size, size=2).tolist()
     if spread:
-        stride = round(size * 0.618) + stride // 10_000
+        stride = round(size * 0.618) + stride // 10_000  # the golden section, moved by up to 0.01% of `size`
     while math.gcd(stride, size) != 1:
         stride += 1
     return stride, shift
@@ -92,7 +90,7 @@ def _stride(rng: np.random.Generator, size: int, spread: bool = False) -> tuple[
 def _runs(rows_by_length: np.ndarray, tokens: int, sentences: int | None) -> list[tuple[int, int, int]]:
     """Cut the sorted rows into batches from the longest down, so that a batch's first row sets its size.
 
-    Each run of like batches is where it ends, the rows in a batch, and how many batches it has.
+    For each run of batches of one size, returns where it ends, that size, and the number of batches.
     """
     ends = [0, *rows_by_length.cumsum().tolist()]
     runs, stop = [], ends[-1]

@@ -5,7 +5,6 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import joblib
 import numpy as np
@@ -15,13 +14,13 @@ import xxhash
 from joblib.externals.loky import ProcessPoolExecutor
 
 from hf_runmt.model.normalization import normalize
+from hf_runmt.text.reading import Row
 
-MAX_LINE_CHARACTERS = 10_000  # Training drops longer lines without encoding them.
-CHUNK_ROWS, CHUNK_CHARACTERS = 5000, 2_000_000
+MAX_LINE_CHARACTERS = 10_000  # Training drops longer lines without encoding them. A judgement.
+CHUNK_ROWS, CHUNK_CHARACTERS = 5000, 2_000_000  # what a worker gets at once: a judgement
 _NOT_WORD = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
 _ASCII_NOT_WORD = bytes(code for code in range(128) if not chr(code).isalnum())
-
-Row = tuple[str, ...]
+_worker: dict[str, "Encoder"] = {}  # set in each worker process
 
 
 class Reserved:
@@ -35,27 +34,23 @@ class Reserved:
 
     @staticmethod
     def _key(line: str) -> str:
-        words = (
-            line.casefold().encode().translate(None, _ASCII_NOT_WORD).decode()
-        )  # far quicker than the pattern
+        # For ASCII, `translate` is far quicker than the pattern.
+        words = line.casefold().encode().translate(None, _ASCII_NOT_WORD).decode()
         return (words if words.isalnum() else _NOT_WORD.sub("", words)) or line
 
     def touches(self, row: Row, languages: Sequence[str]) -> bool:
-        return any(
-            self._keys[name] and self._key(line) in self._keys[name]
-            for name, line in zip(languages, row, strict=True)
-        )
+        sides = zip(languages, row, strict=True)
+        return any(self._keys[name] and self._key(line) in self._keys[name] for name, line in sides)
 
 
 def clean(
     rows: Iterable[Row], languages: Sequence[str], reserved: Reserved, dropped: collections.Counter[str]
 ) -> Iterator[Row]:
+    """Yield the normalised rows that training can use, and count the others in `dropped` by reason."""
     for raw in rows:
         if max(map(len, raw)) > MAX_LINE_CHARACTERS:
             dropped["too long"] += 1
-            continue
-        row = tuple(map(normalize, raw, languages))
-        if not all(row):
+        elif not all(row := tuple(map(normalize, raw, languages))):
             dropped["blank"] += 1
         elif reserved.touches(row, languages):
             dropped["reserved for validation or test"] += 1
@@ -72,6 +67,8 @@ class Chunk:
 
 @dataclass
 class Encoder:
+    """Cleans rows of text and turns them into a `Chunk` of token ids."""
+
     languages: list[str]
     reserved: Reserved
     encode: Callable[[Sequence[str], str], list[list[int]]]
@@ -82,21 +79,18 @@ class Encoder:
         sides = {language: [row[side] for row in rows] for side, language in enumerate(self.languages)}
         texts = zip(*(sides[language] for language in sorted(sides)), strict=True)
         hashes = np.array([xxhash.xxh3_64_intdigest("\n".join(text).encode()) for text in texts], np.uint64)
-        ids = {
-            language: pa.array(self.encode(lines, language), pa.list_(pa.int32()))
-            for language, lines in sides.items()
-        }
+        ids = {name: pa.array(self.encode(sides[name], name), pa.list_(pa.int32())) for name in sides}
         return Chunk(ids, hashes, dropped)
 
 
 class Seen:
-    """A set of hashes, as a few sorted arrays: 8 bytes for each row."""
+    """Remembers the hashes of rows, to find duplicates. It keeps a few sorted arrays: 8 bytes a row."""
 
     def __init__(self) -> None:
         self._runs: list[np.ndarray] = []
 
     def add(self, hashes: np.ndarray) -> np.ndarray:
-        """Which of `hashes` occur for the first time."""
+        """Remember `hashes`, and return which of them occur for the first time."""
         values, places = np.unique(hashes, return_index=True)
         for run in self._runs:
             new = run[np.searchsorted(run, values).clip(max=len(run) - 1)] != values
@@ -111,18 +105,17 @@ class Seen:
 
 
 def encoded_chunks(rows: Iterator[Row], encoder: Encoder, in_parallel: bool) -> Iterator[Chunk]:
-    """In order. Only a few chunks are ever in hand."""
+    """Encode `rows` a chunk at a time, in order. Only a few chunks are ever in memory."""
     chunks, workers = _chunks(rows), joblib.cpu_count()
     if not in_parallel or workers < 2:
         yield from map(encoder, chunks)
         return
     # Unlike the standard library's, these workers do not import the user's script again.
     with ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(encoder,)) as pool:
-        pending = collections.deque(
-            pool.submit(_work, chunk) for chunk in itertools.islice(chunks, 2 * workers)
-        )
+        jobs = (pool.submit(_work, chunk) for chunk in chunks)
+        pending = collections.deque(itertools.islice(jobs, 2 * workers))
         while pending:
-            pending.extend(pool.submit(_work, chunk) for chunk in itertools.islice(chunks, 1))
+            pending.extend(itertools.islice(jobs, 1))
             yield pending.popleft().result()
 
 
@@ -135,9 +128,6 @@ def _chunks(rows: Iterator[Row]) -> Iterator[list[Row]]:
             yield chunk
             chunk, size = [], 0
     yield from [chunk] if chunk else []
-
-
-_worker: dict[str, Any] = {}
 
 
 def _start_worker(encoder: Encoder) -> None:

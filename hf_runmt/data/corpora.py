@@ -1,7 +1,6 @@
 """Prepared data, memory-mapped."""
 
 import functools
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,8 @@ from transformers import AutoTokenizer
 
 from hf_runmt.data.batches import Vocabulary
 from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
+from hf_runmt.formats import PREPARED
 from hf_runmt.model.errors import UserError
-
-FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
 
 
 class Corpus:
@@ -86,13 +83,12 @@ class Corpora:
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        manifest = json.loads((self.folder / MANIFEST).read_text("utf-8"))
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise UserError(f"{folder} was prepared by a newer hf_runmt. Upgrade to open it.")
+        if "corpora" not in (manifest := PREPARED.read(self.folder)):
+            raise UserError(f"{folder} holds no prepared data.")
         self.languages: list[str] = manifest["languages"]
         self.valid: list[dict[str, list[str]]] = manifest["valid"]
         self.held_out: list[dict[str, list[str]]] = manifest["held_out"]
-        self.dictionaries: list[dict[str, list[str]]] = manifest.get("dictionaries", [])
+        self.dictionaries: list[dict[str, list[str]]] = manifest["dictionaries"]
         self.corpora = [Corpus(self.folder, entry) for entry in manifest["corpora"]]
         self.token_counts = np.load(self.folder / "token_counts.npy")
 
@@ -131,16 +127,12 @@ class Corpora:
         return found
 
     def entries(self, first: str, second: str) -> list[tuple[np.ndarray, ...]]:
-        """The dictionaries' rows. A first capital gives a word the tokens that it has in a sentence."""
+        """The dictionaries' rows as ids. A first capital gives a word its tokens of mid-sentence."""
         rows: list[tuple[np.ndarray, ...]] = []
         for columns in self.dictionaries:
             if first in columns and second in columns:
-                sides = (
-                    encode_lines(
-                        self.tokenizer, [entry[:1].upper() + entry[1:] for entry in columns[name]], name
-                    )
-                    for name in (first, second)
-                )
+                texts = ([word[:1].upper() + word[1:] for word in columns[n]] for n in (first, second))
+                sides = map(functools.partial(encode_lines, self.tokenizer), texts, (first, second))
                 rows += [tuple(map(np.array, row)) for row in zip(*sides, strict=True) if all(row)]
         return rows
 

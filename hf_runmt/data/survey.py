@@ -1,4 +1,4 @@
-"""A first pass over the training files: it finds bad ones early, and measures and samples the rest."""
+"""Reads the training files once, to refuse bad ones early and to measure and sample the rest."""
 
 import collections
 import itertools
@@ -12,9 +12,8 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.text.inspection import LINES, check_script, report_processing
 from hf_runmt.text.sources import Files, describe, read_aligned
 
-SAMPLE_ROWS = 200_000
-SAMPLE_CHARACTERS = 30_000_000  # Long lines make for fewer rows.
-BYTES_PER_WORD = 5.5  # Bytes measure text across scripts better than spaces or characters do.
+SAMPLE_ROWS, SAMPLE_CHARACTERS = 200_000, 30_000_000  # the most sampled from a corpus: a judgement
+BYTES_PER_WORD = 5.5  # A judgement. UTF-8 bytes measure text across scripts better than spaces do.
 
 
 @dataclass
@@ -42,6 +41,7 @@ class Survey:
 
 
 def survey(data: DataSettings) -> Survey:
+    """Check every file of `data`. Corpora are sampled, and the small sets are read whole."""
     given = data.valid, data.test, data.dictionary
     read = [[read_aligned(files, data.encoding) for files in groups] for groups in given]
     for files, texts in zip(itertools.chain(*given), itertools.chain(*read), strict=True):
@@ -75,8 +75,6 @@ def _survey_corpus(files: Files, data: DataSettings) -> CorpusSurvey:
     rng.shuffle(sample)
     _inspect(files, zip(*sample[:LINES], strict=True))
     scale = usable / len(sample) / BYTES_PER_WORD
-    words = {
-        language: max(1, round(scale * sum(len(row[side].strip("\ufeff ").encode()) for row in sample)))
-        for side, language in enumerate(files)
-    }
+    sizes = (sum(len(line.strip("\ufeff ").encode()) for line in side) for side in zip(*sample, strict=True))
+    words = {language: max(1, round(scale * size)) for language, size in zip(files, sizes, strict=True)}
     return CorpusSurvey(files, lines, words, sample)

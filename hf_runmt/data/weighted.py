@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import json
 import math
 import shutil
 from collections.abc import Callable, Iterator
@@ -11,12 +10,14 @@ from typing import Any, NamedTuple
 
 from datasets import Dataset
 
-from hf_runmt.data.corpora import MANIFEST, Corpus
+from hf_runmt.data.corpora import Corpus
 from hf_runmt.data.vocabulary import encode_lines
 from hf_runmt.data.writing import CorpusWriter
+from hf_runmt.files import read_json, write_json
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.normalization import normalize
 
+MANIFEST = "manifest.json"
 CHUNK_ROWS = 10_000
 COLUMNS = ("source", "target", "source_language", "target_language")
 
@@ -28,24 +29,21 @@ class Kind(NamedTuple):
 
 
 Rows = list[tuple[str, str, float]]  # source, target and weight
+Namer = Callable[[str], str]  # checks a language code, and gives the form to store
 
 
-def read_pairs(dataset: Dataset, find: Callable[[str], str]) -> Iterator[tuple[Kind, Rows]]:
+def read_pairs(dataset: Dataset, find: Namer) -> Iterator[tuple[Kind, Rows]]:
     """Normalised pairs, a chunk of one kind at a time. Those with a blank side or no weight are left out."""
     if missing := [name for name in COLUMNS if name not in dataset.column_names]:
-        raise UserError(
-            f"The pairs have no column {missing[0]!r}. They need {', '.join(COLUMNS)}, "
-            "and may have weight and synthetic."
-        )
+        raise UserError(f"The pairs have no column {missing[0]!r}. They need {', '.join(COLUMNS)}.")
     for chunk in dataset.with_format(None).iter(CHUNK_ROWS):
         size = len(chunk["source"])
         codes = {*chunk["source_language"], *chunk["target_language"]}
         known = {code: find(str(code)) for code in codes}
         optional = chunk.get("weight", [1.0] * size), chunk.get("synthetic", [False] * size)
         kinds: dict[Kind, Rows] = collections.defaultdict(list)
-        for source, target, first, second, weight, synthetic in zip(
-            *(chunk[name] for name in COLUMNS), *optional, strict=True
-        ):
+        given = zip(*(chunk[name] for name in COLUMNS), *optional, strict=True)
+        for source, target, first, second, weight, synthetic in given:
             # Joining real pairs to synthetic ones with `datasets` leaves their missing columns empty.
             kind, weight = Kind(known[first], known[second], bool(synthetic)), 1 if weight is None else weight
             if not (isinstance(weight, int | float) and 0 <= weight < math.inf):
@@ -58,9 +56,7 @@ def read_pairs(dataset: Dataset, find: Callable[[str], str]) -> Iterator[tuple[K
         yield from kinds.items()
 
 
-def write_pairs(
-    dataset: Dataset, tokenizer: Any, find: Callable[[str], str], max_length: int, folder: Path
-) -> None:
+def write_pairs(dataset: Dataset, tokenizer: Any, find: Namer, max_length: int, folder: Path) -> None:
     """Replace `folder` with a corpus for each kind of pair."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
@@ -72,14 +68,10 @@ def write_pairs(
                 writers[kind] = stack.enter_context(writer)
             sources, targets, weights = zip(*rows, strict=True)
             sides = {kind.source: sources, kind.target: targets}
-            writers[kind].add(
-                {name: encode_lines(tokenizer, side, name) for name, side in sides.items()}, weights
-            )
-    (folder / MANIFEST).write_text(
-        json.dumps([(kind, writer.entry) for kind, writer in writers.items()]), "utf-8"
-    )
+            writers[kind].add({code: encode_lines(tokenizer, sides[code], code) for code in sides}, weights)
+    write_json(folder / MANIFEST, [(kind, writer.entry) for kind, writer in writers.items()])
 
 
 def open_pairs(folder: Path) -> dict[Kind, Corpus]:
-    entries = json.loads((folder / MANIFEST).read_text("utf-8"))
+    entries = read_json(folder / MANIFEST)
     return {Kind(*kind): Corpus(folder, entry) for kind, entry in entries if entry["rows_by_length"]}

@@ -1,4 +1,4 @@
-"""Streams token ids into the files that a `Corpus` maps."""
+"""Writes token ids to the files that a `Corpus` reads."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,8 +12,7 @@ from datasets.arrow_writer import ArrowWriter
 class CorpusWriter:
     """Writes a column of ids for each language, the rows' order by length and, if given, their weights.
 
-    Attributes:
-        entry: What `Corpus` needs to open the result. It is complete after the `with` block.
+    After the `with` block, `entry` holds what `Corpus` needs to open the result.
     """
 
     def __init__(self, stem: Path, languages: Sequence[str], vocab_size: int, max_length: int) -> None:
@@ -26,7 +25,7 @@ class CorpusWriter:
         self.entry: dict[str, Any] = {"name": stem.name, "languages": list(languages), "dropped": {}}
 
     def add(self, ids: Mapping[str, Any], weights: Sequence[float] | None = None) -> dict[str, Any]:
-        """Returns the columns that were written, which leave out the rows that are too long."""
+        """Write the rows that are not too long, and return their columns."""
         columns = {
             language: rows.cast(self._type) if isinstance(rows, pa.Array) else pa.array(rows, self._type)
             for language, rows in ids.items()

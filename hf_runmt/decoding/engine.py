@@ -15,10 +15,12 @@ from hf_runmt.decoding.search import Paths, beam_search, single_search
 from hf_runmt.decoding.workers import side_by_side, worker_count
 from hf_runmt.model.constraints import length_limits
 
-# For one decode: (rows, rows x steps), counting every source and beam as a row.
+# Sizes are rules of thumb. A budget bounds one decode's memory: (rows, rows x steps), where each source of
+# each beam is a row.
 CPU_BUDGET = 256, 16_384
 GPU_BUDGET = 4096, 131_072
-FEWEST_SHARED, MOST_SHARED = 32, 128  # rows for each worker, and sources: more are no quicker
+FEWEST_SHARED = 32  # rows for each worker, below which one thread decodes them all
+MOST_SHARED = 128  # sources in a worker's decode: more are no quicker
 
 
 class Engine:
@@ -42,15 +44,11 @@ class Engine:
         pools = collections.defaultdict(list)
         for request in requests:
             search = request.search
-            pools[search.num_beams, search.num_beams > 1 and search.length_penalty, search.agreement].append(
-                request
-            )
+            penalty = search.length_penalty if search.num_beams > 1 else None
+            pools[search.num_beams, penalty, search.agreement].append(request)
         replies: dict[Request, Hypotheses] = {}
-        precision = (
-            torch.autocast(self.backbone.model.device.type, torch.bfloat16)
-            if self.bf16
-            else contextlib.nullcontext()
-        )
+        device = self.backbone.model.device
+        precision = torch.autocast(device.type, torch.bfloat16) if self.bf16 else contextlib.nullcontext()
         with self.backbone.evaluating(), precision:
             for pool in pools.values():
                 replies.update(zip(pool, self._answer(pool), strict=True))
@@ -60,10 +58,9 @@ class Engine:
         counts = torch.tensor([len(request) for request in pool])
         sizes = torch.tensor([len(request.sources) for request in pool]).repeat_interleave(counts)
         temperatures = torch.tensor([r.search.temperature * float(r.search.sample) for r in pool])
+        temperatures = temperatures.repeat_interleave(counts)
         limits = torch.cat([self._limits(request) for request in pool])
-        paths = self._decode(
-            self._sources(pool), sizes, limits, temperatures.repeat_interleave(counts), pool[0].search
-        )
+        paths = self._decode(self._sources(pool), sizes, limits, temperatures, pool[0].search)
         for request, groups in zip(pool, torch.arange(len(sizes)).split(counts.tolist()), strict=True):
             yield self._reply(request, paths[groups], limits[groups])
 
@@ -89,7 +86,7 @@ class Engine:
     def _decode(
         self, sources: Sources, sizes: Tensor, limits: Tensor, temperatures: Tensor, search: Search
     ) -> Paths:
-        """Paths on the CPU, with token ids for columns."""
+        """Translate groups of `sizes` sources each, in chunks, into paths of token ids on the CPU."""
         device, beams = self.backbone.model.device, search.num_beams
         steps, most_sources = max(limits.tolist(), default=0) + 1, max(sizes.tolist(), default=1)
         results = Paths.empty(len(sizes), beams, steps, most_sources, torch.device("cpu"))
@@ -97,44 +94,43 @@ class Engine:
         most_rows, most_cells = CPU_BUDGET if device.type == "cpu" else GPU_BUDGET
         total, workers = int(sizes.sum()) * beams, worker_count()
         # Samples are drawn from one stream of random numbers, so their order must not depend on timing.
-        shared = (
-            device.type == "cpu"
-            and self.backbone.thread_safe
-            and workers > 1
-            and total >= workers * FEWEST_SHARED
-            and not temperatures.any()
-        )
+        shareable = device.type == "cpu" and self.backbone.thread_safe and not temperatures.any()
+        shared = shareable and workers > 1 and total >= workers * FEWEST_SHARED
         if shared:
             most_rows = min(most_rows, min(MOST_SHARED, -(-total // workers // beams)) * beams)
 
-        # Quicker, but a tensor that the model kept from it could not be trained with.
+        # Inference mode is quicker, but a tensor that the model kept from it could not be trained with.
         untracked = torch.inference_mode if self.backbone.thread_safe else torch.no_grad
 
-        def decode(chunk: Tensor) -> None:
+        def search_chunk(chunk: Tensor) -> Paths:
             size = sizes[chunk]
-            rows = (firsts[chunk] - size.cumsum(0) + size).repeat_interleave(size) + torch.arange(
-                int(size.sum())
-            )
-            paths = None
-            if len(rows) * beams <= self._most_rows or len(chunk) == 1:
+            shifts = (firsts[chunk] - size.cumsum(0) + size).repeat_interleave(size)
+            part, masked = sources.take(shifts + torch.arange(len(shifts)), device), self.use_vocabulary_mask
+            groups = Groups(self.backbone, part, size, limits[chunk], beams, search.agreement, masked)
+            if beams > 1:
+                paths = beam_search(groups, search.length_penalty)
+            else:
+                paths = single_search(groups, temperatures[chunk].to(device))
+            paths.columns = F.pad(groups.columns[paths.columns], (0, steps - groups.steps))
+            paths.source_scores = F.pad(paths.source_scores, (0, most_sources - groups.most_sources))
+            return paths
+
+        def decode(chunk: Tensor) -> None:
+            """Fill in the chunk's results, by halves if it does not fit in memory."""
+            rows = int(sizes[chunk].sum()) * beams
+            if rows <= self._most_rows or len(chunk) == 1:
                 try:
                     with untracked():
-                        paths = self._search(
-                            sources.take(rows, device), size, limits[chunk], temperatures[chunk], search
-                        )
+                        paths = search_chunk(chunk)
                 except RuntimeError as error:
                     if not _out_of_memory(error) or len(chunk) == 1:
                         raise
-                    self._most_rows = min(self._most_rows, len(rows) * beams // 2)
-            if paths is None:
-                for half in chunk.tensor_split(2):
-                    decode(half)
-                return
-            paths.columns = F.pad(paths.columns, (0, steps - paths.columns.shape[-1]))
-            paths.source_scores = F.pad(
-                paths.source_scores, (0, most_sources - paths.source_scores.shape[-1])
-            )
-            results[chunk] = paths
+                    self._most_rows = min(self._most_rows, rows // 2)
+                else:
+                    results[chunk] = paths
+                    return
+            for half in chunk.tensor_split(2):
+                decode(half)
 
         chunks = list(_chunks(sizes * beams, limits, (min(most_rows, self._most_rows), most_cells)))
         if shared:
@@ -144,32 +140,10 @@ class Engine:
                 decode(chunk)
         return results
 
-    def _search(
-        self, sources: Sources, sizes: Tensor, limits: Tensor, temperatures: Tensor, search: Search
-    ) -> Paths:
-        device, beams = sources.ids.device, search.num_beams
-        groups = Groups(
-            self.backbone,
-            sources,
-            sizes,
-            limits,
-            beams,
-            search.agreement,
-            self.use_vocabulary_mask,
-        )
-        paths = (
-            beam_search(groups, search.length_penalty)
-            if beams > 1
-            else single_search(groups, temperatures.to(device))
-        )
-        paths.columns = groups.columns[paths.columns]
-        return paths
-
     def _reply(self, request: Request, paths: Paths, limits: Tensor) -> Hypotheses:
         n_best = request.search.n_best
-        columns, lengths, scores, by_source = (
-            part[:, :n_best].flatten(0, 1) for part in vars(paths).values()
-        )
+        best = (part[:, :n_best].flatten(0, 1) for part in vars(paths).values())
+        columns, lengths, scores, by_source = best
         rows = torch.arange(len(request)).repeat_interleave(n_best)
         text = Sentences(columns, lengths, request.into, self.backbone.vocabulary).with_ids(columns)
         # Repetition is right where the source has it too, as in "1000000".
@@ -195,7 +169,7 @@ def loops(sentences: Sentences) -> Tensor:
 
 
 def _chunks(rows: Tensor, limits: Tensor, budget: tuple[int, int]) -> Iterator[Tensor]:
-    """Groups of like length that fit the budget together, ordered by their number of rows."""
+    """Split the groups into chunks of like length that fit the budget, each sorted by number of rows."""
     order = limits.argsort(descending=True, stable=True)
     ends = rows[order].cumsum(0)
     start = 0

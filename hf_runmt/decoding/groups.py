@@ -11,7 +11,8 @@ from hf_runmt.model.constraints import Agreement, agree, keep_only
 from hf_runmt.model.products import bucket
 
 BLOCK = 32  # The number of columns is a multiple of this, for `best`.
-GPU_PATIENCE, GPU_FEWEST = 4, 64  # steps between looks at which groups have finished; groups worth dropping
+# Steps between looks at which groups have finished, and the fewest groups worth dropping. Rules of thumb.
+GPU_PATIENCE, GPU_FEWEST = 4, 64
 
 
 def _keeps_pace(device: torch.device) -> bool:
@@ -20,13 +21,11 @@ def _keeps_pace(device: torch.device) -> bool:
 
 
 class Groups:
-    """Each group writes one output, from one or more consecutive source rows.
+    """The state of a decode. A group is one or more consecutive source rows that write one output.
 
-    Searches see only the tokens that some row may write, numbered as columns. `columns` gives their ids.
-
-    Attributes:
-        device: The model's. `sizes` and `limits`, the most tokens before `</s>`, stay on the CPU.
-        eos: The column of `</s>`.
+    Searches see only the tokens that some row may write, numbered as columns. `columns` gives their ids,
+    and `eos` is the column of `</s>`. Each group's number of rows (`sizes`) and most tokens before `</s>`
+    (`limits`) stay on the CPU. The rest is on the model's `device`.
     """
 
     def __init__(
@@ -63,9 +62,8 @@ class Groups:
         # [groups, most sources]: a smaller group repeats its last row.
         within = torch.arange(self.most_sources).minimum(sizes[:, None] - 1)
         self._rows = ((sizes.cumsum(0) - sizes)[:, None] + within).to(self.device)
-        self._runs = list(
-            zip(*(part.tolist() for part in sizes.unique_consecutive(return_counts=True)), strict=True)
-        )
+        run_sizes, run_counts = sizes.unique_consecutive(return_counts=True)
+        self._runs = list(zip(run_sizes.tolist(), run_counts.tolist(), strict=True))
         self._shortest = int(self.limits.min())
 
     def step(self, chosen: Tensor | None) -> Tensor:
@@ -91,7 +89,7 @@ class Groups:
         return agreed[0] if len(agreed) == 1 else torch.cat(agreed)
 
     def source_scores(self, parents: Tensor, chosen: Tensor) -> Tensor:
-        """[groups, choices, most sources]: the last step's log-probabilities under each source alone."""
+        """The last step's log-probabilities [groups, choices, most sources] under each source alone."""
         return self._by_source[self._rows[:, None], parents[..., None], chosen[..., None]]
 
     def survivors(self, running: Tensor) -> Tensor | None:
@@ -102,12 +100,12 @@ class Groups:
         if not self._eager and self._time % GPU_PATIENCE and self._time < self.steps:
             return None
         running = running.cpu()
-        left = int(running.sum())
+        count = int(running.sum())
         if self._eager:
-            size = bucket(left * self.beams) // self.beams
+            size = bucket(count * self.beams) // self.beams
         else:
-            step = max(GPU_FEWEST, 1 << left.bit_length() >> 1)
-            size = -(-left // step) * step
+            step = max(GPU_FEWEST, 1 << count.bit_length() >> 1)
+            size = -(-count // step) * step
         if size >= len(self):
             return None
         kept, late = torch.arange(size), running[size:].nonzero().squeeze(1) + size

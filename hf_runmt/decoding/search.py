@@ -1,5 +1,6 @@
 """Greedy search, sampling and k-best beam search."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -20,12 +21,8 @@ class Paths:
 
     @staticmethod
     def empty(groups: int, beams: int, steps: int, sources: int, device: torch.device) -> "Paths":
-        return Paths(
-            torch.zeros(groups, beams, steps, dtype=torch.long, device=device),
-            torch.zeros(groups, beams, dtype=torch.long, device=device),
-            torch.zeros(groups, beams, device=device),
-            torch.zeros(groups, beams, sources, device=device),
-        )
+        zeros = functools.partial(torch.zeros, groups, beams, device=device)
+        return Paths(zeros(steps, dtype=torch.long), zeros(dtype=torch.long), zeros(), zeros(sources))
 
     @staticmethod
     def of(groups: Groups) -> "Paths":
@@ -39,6 +36,7 @@ class Paths:
             tensor[index] = getattr(other, name).to(tensor.device)
 
     def pick(self, beams: Tensor) -> "Paths":
+        """The paths numbered `beams` [groups, choices] of each group."""
         return self[torch.arange(len(beams), device=beams.device)[:, None], beams]
 
     def beside(self, other: "Paths") -> "Paths":
@@ -57,14 +55,13 @@ def best(log_probs: Tensor, so_far: Tensor, count: int) -> tuple[Tensor, Tensor,
     top = peaks.topk(min(count, peaks.shape[1]), sorted=False).indices
     beams, offsets = top // stride, top % stride
     groups = torch.arange(len(top), device=top.device)[:, None]
-    totals, at = (
-        (blocks[groups, beams, :, offsets] + so_far.gather(1, beams)[..., None]).flatten(1).topk(count)
-    )
+    candidates = blocks[groups, beams, :, offsets] + so_far.gather(1, beams)[..., None]
+    totals, at = candidates.flatten(1).topk(count)
     return totals, beams.gather(1, at // BLOCK), at % BLOCK * stride + offsets.gather(1, at // BLOCK)
 
 
 def draw(log_probs: Tensor, temperatures: Tensor) -> Tensor:
-    """One column from each row of [rows, columns], by one random number a row."""
+    """Sample one column from each row of [rows, columns], with one random number a row."""
     cumulative = (log_probs / temperatures[:, None]).softmax(-1).cumsum(-1)
     # In (0, total], so that the first sum to reach it belongs to a column that has some probability.
     point = (1 - torch.rand_like(cumulative[:, -1:])) * cumulative[:, -1:]
@@ -76,12 +73,12 @@ def single_search(groups: Groups, temperatures: Tensor) -> Paths:
     results, paths = Paths.of(groups), Paths.of(groups)
     alive = torch.arange(len(groups), device=temperatures.device)
     running = torch.ones_like(paths.lengths, dtype=torch.bool)
-    drawn, chosen = temperatures.nonzero().squeeze(1), None
+    sampling, chosen = temperatures.nonzero().squeeze(1), None
     for time in range(groups.steps):
         log_probs = groups.step(chosen)
         _, parents, chosen = best(log_probs, torch.zeros_like(paths.scores), 1)
-        if len(drawn):
-            chosen[drawn] = draw(log_probs[drawn, 0], temperatures[alive[drawn]])
+        if len(sampling):
+            chosen[sampling] = draw(log_probs[sampling, 0], temperatures[alive[sampling]])
         paths.columns[..., time] = chosen
         paths.scores += log_probs[:, 0].gather(1, chosen).where(running, 0)
         paths.source_scores += groups.source_scores(parents, chosen).where(running[..., None], 0)
@@ -93,7 +90,7 @@ def single_search(groups: Groups, temperatures: Tensor) -> Paths:
                 break
             groups.select(kept)
             alive, paths, chosen, running = alive[kept], paths[kept], chosen[kept], running[kept]
-            drawn = temperatures[alive].nonzero().squeeze(1)
+            sampling = temperatures[alive].nonzero().squeeze(1)
     return results
 
 
@@ -131,11 +128,6 @@ def beam_search(groups: Groups, length_penalty: float) -> Paths:
         if not len(kept):
             break
         groups.select(kept, parents[kept])
-        alive, finished, live, ranks, chosen = (
-            alive[kept],
-            finished[kept],
-            live[kept],
-            ranks[kept],
-            chosen[kept],
-        )
+        finished, live = finished[kept], live[kept]
+        alive, ranks, chosen = alive[kept], ranks[kept], chosen[kept]
     return results

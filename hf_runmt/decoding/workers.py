@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-MOST_WORKERS = 4  # More would wait for the interpreter's lock.
+MOST_WORKERS = 4  # threads. More would wait for the interpreter's lock.
 
 Job = TypeVar("Job")
 
@@ -21,7 +21,7 @@ def worker_count() -> int:
 
 @functools.cache
 def _pool(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
-    """Torch keeps a thread count for each thread, and gives new ones the last that was set."""
+    """Workers that share out torch's `threads`. Torch gives a new thread the last count that was set."""
     started = threading.Barrier(workers)
 
     def start(_: int) -> None:
@@ -36,7 +36,7 @@ def _pool(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def side_by_side(work: Callable[[Job], None], jobs: Sequence[Job]) -> None:
-    """With no gradients, and with the caller's autocast."""
+    """Run `work` on each job in worker threads, with no gradients and with the caller's autocast."""
     kind, enabled = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
     def run(job: Job) -> None:

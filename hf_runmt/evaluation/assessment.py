@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hf_runmt.answerers.wrappers import Remembering
 from hf_runmt.evaluation.diagnostics import diagnose
 from hf_runmt.evaluation.metrics import STANDARD, metric_for, score
-from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.testing import Aligned, score_output, translate_directions
-from hf_runmt.files import DIAGNOSTICS, SCORES, TRANSLATIONS, write_json
+from hf_runmt.files import write_json
+from hf_runmt.formats import DIAGNOSTICS, SCORES, TRANSLATIONS
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.translator import Translator
 
-DIAGNOSED_LINES = 200
-SAMPLE_LINES = 10
+DIAGNOSED_LINES, SAMPLE_LINES = 200, 10  # of each validation set: all that is held out, and a few to show
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def assess(
         folder: `None` in a process that only helps to translate.
         lexicon: Translates word by word, for a baseline beside each score.
     """
-    translator = Remembering(translator)
+    translator = translator.wrapped(Remembering)
     directions, via = translator.directions, settings.via
     if via:
         directions = [(a, c) for a, b in directions for d, c in directions if b == d == via]
@@ -76,7 +76,6 @@ def assess(
         rows.append(score_output(output, [texts[target]], **options))
         if lexicon and (source, target) in lexicon.directions:
             words = lexicon(texts[source], source, target, num_beams=1)
-            rows[-1]["lexicon_bleu"] = score(words, [texts[target]], target, ["bleu"], settings.lowercase)[
-                "bleu"
-            ]
+            baseline = score(words, [texts[target]], target, ["bleu"], settings.lowercase)
+            rows[-1]["lexicon_bleu"] = baseline["bleu"]
     write_json(folder / SCORES, rows)

@@ -10,22 +10,22 @@ import regex
 import torch
 
 from hf_runmt.backbones import Backbone
-from hf_runmt.data.batches import Sentences
+from hf_runmt.data.batches import Direction, Sentences
 from hf_runmt.decoding.engine import loops
 from hf_runmt.evaluation.metrics import score
-from hf_runmt.evaluation.testing import Aligned
+from hf_runmt.evaluation.testing import Aligned, Sets
 from hf_runmt.model.normalization import UNSPACED_SCRIPTS, normalize
 from hf_runmt.objectives import MLM
 from hf_runmt.translator import Translator
 
-MASKED_AT_ONCE = 64
+MASKED_AT_ONCE = 64  # sentences in a batch
 MOST_DIRECTIONS = 100  # Of a model with more, only those between the given languages are diagnosed.
 COPIED_SHARE = 0.8  # A sentence is a copy if this much of it is the source's words.
 _LETTERS = regex.compile(rf"[{UNSPACED_SCRIPTS}]{{1,2}}|(?:(?![{UNSPACED_SCRIPTS}])[\p{{L}}\p{{M}}])+")
 
 Row = dict[str, Any]
 
-# In order: the first that applies names the failure, as each one also distorts those after it.
+# The thresholds are judgements. The first that applies names the failure, as it distorts the later ones.
 _FAILURES = [
     (
         "silent",
@@ -61,24 +61,19 @@ _FAILURES = [
 ]
 
 
-def diagnose(
-    translator: Translator, sets: Sequence[Aligned], most: int, num_beams: int | None = 1
-) -> list[Row]:
+def diagnose(translator: Translator, sets: Sets, most: int, num_beams: int | None = 1) -> list[Row]:
     """A row for each trained direction that `sets` has a source for, and each language that had MLM.
 
     It reads the first `most` lines of a set. A direction that fails has its `problem` and a `message`.
     """
-    sets = [
-        {name: [normalize(line, name) for line in lines[:most]] for name, lines in texts.items()}
-        for texts in sets
-    ]
+    sets = [{x: [normalize(line, x) for line in texts[x][:most]] for x in texts} for texts in sets]
     unmasked, rows = translator.without_mask(), []
     given, directions = set(itertools.chain(*sets)), translator.directions
     for source, target in directions:
         if target not in given and len(directions) > MOST_DIRECTIONS:
             continue
         if found := sorted((texts for texts in sets if source in texts), key=len, reverse=True):
-            row = _measure(translator, unmasked, found[0], source, target, num_beams)
+            row = _measure((translator, unmasked), found[0], (source, target), num_beams)
             name, message = next(((name, text) for name, fails, text in _FAILURES if fails(row)), (None, ""))
             rows.append(row | ({"problem": name, "message": message.format(**row)} if name else {}))
     return rows + diagnose_masked(translator.backbone, sets, most)
@@ -87,26 +82,20 @@ def diagnose(
 def diagnose_masked(backbone: Backbone, sets: Sequence[Aligned], most: int) -> list[Row]:
     """A row for each language in which the model was trained to fill in masked text."""
     rows = []
-    for language in getattr(backbone.model.config, "masked_languages", ()):
+    for language in backbone.masked_languages:
         if lines := next((texts[language] for texts in sets if language in texts), None):
             rows += _masked_scores(backbone, lines[:most], language)
     return rows
 
 
-def _measure(
-    translator: Translator,
-    unmasked: Translator,
-    texts: Aligned,
-    source: str,
-    target: str,
-    num_beams: int | None,
-) -> Row:
+def _measure(translators: Sequence[Translator], texts: Aligned, way: Direction, num_beams: int | None) -> Row:
     def encoded(lines: Sequence[str], language: str) -> Sentences:
         return Sentences.of(backbone.encode_text(lines, language), language, backbone.vocabulary)
 
     def bleu(hypotheses: Sequence[str], references: Sequence[str], language: str) -> float:
         return score(hypotheses, [references], language, ["bleu"])["bleu"]
 
+    (translator, unmasked), (source, target) = translators, way
     backbone, lines, trained = translator.backbone, texts[source], translator.directions
     output = translator(lines, source, target, num_beams=num_beams)
     free = unmasked(lines, source, target, num_beams=1)  # The mask would hide copying and foreign tokens.
@@ -118,14 +107,11 @@ def _measure(
         row["bt_bleu"] = bleu(translator(output, target, source, num_beams=num_beams), lines, source)
     if (foreign := backbone.foreign_tokens(read, target)) is not None:
         tokens = encoded(free, target)
-        row["off_target"] = float(
-            (foreign.gather(1, tokens.ids) & tokens.mask).sum() / tokens.lengths.sum().clamp(min=1)
-        )
-    row |= {
-        "copy_rate": statistics.fmean(map(_is_copy, lines, free)),
-        "repetition": float((loops(written) & ~loops(read)).float().mean()),
-        "length_ratio": float(written.lengths.sum() / read.lengths.sum().clamp(min=1)),
-    }
+        count = (foreign.gather(1, tokens.ids) & tokens.mask).sum()
+        row["off_target"] = float(count / tokens.lengths.sum().clamp(min=1))
+    row["copy_rate"] = statistics.fmean(map(_is_copy, lines, free))
+    row["repetition"] = float((loops(written) & ~loops(read)).float().mean())
+    row["length_ratio"] = float(written.lengths.sum() / read.lengths.sum().clamp(min=1))
     references = [name for name in texts if name != source and (name, target) in trained]
     if references:
         other = translator(texts[references[0]], references[0], target, num_beams=num_beams)

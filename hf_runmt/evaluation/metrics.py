@@ -6,27 +6,16 @@ from typing import Any
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import estimate_ci
 
-from hf_runmt.evaluation.sentences import (
-    RESAMPLES,
-    SEED,
-    Lines,
-    resampled_scores,
-    score_of,
-    sentence_statistics,
-)
+from hf_runmt.evaluation import sentences
+from hf_runmt.evaluation.sentences import Lines, resampled_scores, score_of, sentence_statistics
 from hf_runmt.evaluation.ter import TER
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.model.normalization import normalize, paper_words, without_diacritics
 
-TITLES = {
-    "bleu": "BLEU",
-    "chrf": "chrF",
-    "chrf++": "chrF++",
-    "ter": "TER",
-    "tokenized_bleu": "tokenised BLEU",
-}
-STANDARD = ("bleu", "chrf", "chrf++", "ter")
+TITLES = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
+STANDARD = tuple(TITLES)
+TITLES["tokenized_bleu"] = "tokenised BLEU"
 
 
 def metric_for(name: str, language: str, lowercase: bool = False) -> tuple[Any, Callable[[Lines], Lines]]:
@@ -59,7 +48,7 @@ def score(
     lowercase: bool = False,
     confidence: bool = False,
 ) -> dict[str, Any]:
-    """Each of `metrics` for detokenised text, and their `signatures`.
+    """Score detokenised text by each of `metrics`. The result also has their `signatures`.
 
     Args:
         references: One or more whole sets, each with a line for every hypothesis.
@@ -70,9 +59,8 @@ def score(
         if isinstance(lines, str):
             raise UserError("Give references as a list of whole sets: [lines], or [lines_a, lines_b].")
         if len(hypotheses) != len(lines) or not lines:
-            raise UserError(
-                f"Cannot score {len(hypotheses):,} translations against {len(lines):,} references."
-            )
+            counts = f"{len(hypotheses):,} translations against {len(lines):,} references"
+            raise UserError(f"Cannot score {counts}.")
     scores, margins, signatures = {}, {}, {}
     for name in metrics:
         metric, prepared = metric_for(name, language, lowercase)
@@ -80,8 +68,8 @@ def score(
         signature = metric.get_signature()
         if confidence:
             margins[name] = float(estimate_ci(resampled_scores(metric, statistics))[1])
-            signature.update("bs", RESAMPLES)
-            signature.update("seed", SEED)
+            signature.update("bs", sentences.RESAMPLES)
+            signature.update("seed", sentences.SEED)
         scores[name], signatures[name] = score_of(metric, statistics.sum(0)), str(signature)
         if name == "tokenized_bleu":
             signatures[name] += "|as in the papers, and not comparable with bleu"

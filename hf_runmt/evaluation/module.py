@@ -25,18 +25,14 @@ class TranslationMetric(evaluate.Metric):
 
     def _info(self) -> evaluate.MetricInfo:
         text = datasets.Value("string")
+        references = datasets.Sequence(text), text
         return evaluate.MetricInfo(
             description="sacreBLEU's scores, tokenised to suit the language.",
             citation="Post 2018, arXiv:1804.08771",
-            features=[
-                datasets.Features({"predictions": text, "references": references})
-                for references in (datasets.Sequence(text), text)
-            ],
+            features=[datasets.Features({"predictions": text, "references": kind}) for kind in references],
         )
 
-    def _compute(
-        self, predictions: list[str], references: list[Any], language: str, **options: Any
-    ) -> dict[str, Any]:
+    def _compute(self, predictions: list[str], references: list[Any], language: str, **options: Any) -> Any:
         rows = [[row] if isinstance(row, str) else row for row in references]
         # sacreBLEU takes None for a sentence that has fewer references than the others.
         sets = [list(lines) for lines in itertools.zip_longest(*rows)]
@@ -49,9 +45,8 @@ def compute_metrics_for(
     """A `compute_metrics` for a stock `Seq2SeqTrainer` with `predict_with_generate`."""
 
     def decoded(rows: Any) -> list[str]:  # The trainer pads both sides with -100.
-        return tokenizer.batch_decode(
-            [[int(i) for i in row if i >= 0] for row in rows], skip_special_tokens=True
-        )
+        ids = [[int(token) for token in row if token >= 0] for row in rows]
+        return tokenizer.batch_decode(ids, skip_special_tokens=True)
 
     def compute_metrics(prediction: Any) -> dict[str, float]:
         scores = score(decoded(prediction.predictions), [decoded(prediction.label_ids)], language, metrics)

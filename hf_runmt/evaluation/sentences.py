@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-RESAMPLES, SEED = 1000, 12345  # sacreBLEU's
-LINES_AT_ONCE = 100
+RESAMPLES, SEED = 1000, 12345  # sacreBLEU's defaults for the bootstrap
+LINES_AT_ONCE = 100  # A rule of thumb, which bounds the n-grams in memory.
 PARALLEL_SECONDS = 2  # With less work, starting workers costs more than it saves.
 
 Lines = Sequence[str]
@@ -22,11 +22,9 @@ def _statistics(metric: Any, hypotheses: Lines, *references: Lines) -> np.ndarra
 
 
 def sentence_statistics(metric: Any, hypotheses: Lines, references: Sequence[Lines]) -> np.ndarray:
-    """[sentences, statistics]. Afterwards the metric has its signature."""
-    first, *rest = (
-        [lines[at : at + LINES_AT_ONCE] for lines in (hypotheses, *references)]
-        for at in range(0, len(hypotheses), LINES_AT_ONCE)
-    )
+    """The metric's counts [sentences, statistics]. This also readies the metric's signature."""
+    texts, starts = (hypotheses, *references), range(0, len(hypotheses), LINES_AT_ONCE)
+    first, *rest = ([lines[at : at + LINES_AT_ONCE] for lines in texts] for at in starts)
     start = time.monotonic()
     parts = [_statistics(metric, *first)]
     if (time.monotonic() - start) * len(rest) < PARALLEL_SECONDS:
@@ -41,11 +39,12 @@ def sentence_statistics(metric: Any, hypotheses: Lines, references: Sequence[Lin
 
 
 def score_of(metric: Any, total: np.ndarray) -> float:
+    """The corpus score for a sum of sentences' statistics."""
     return float(metric._compute_score_from_stats(total.tolist()).score)
 
 
 def resampled_scores(metric: Any, statistics: np.ndarray) -> np.ndarray:
-    """The same resamples for every system, so that they can be paired."""
+    """The score of each bootstrap resample. All systems get the same resamples, so they can be paired."""
     rng, count, values = np.random.default_rng(SEED), len(statistics), statistics.astype(float)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
     return np.array([score_of(metric, times @ values) for times in draws])

@@ -17,7 +17,7 @@ def paired_tests(
     name: str = "bleu",
     lowercase: bool = False,
 ) -> dict[str, float]:
-    """The `gain`, and its two-sided p-values by `bootstrap` and by the `sign` test of Collins et al. 2005."""
+    """The system's `gain`, with two-sided p-values by `bootstrap` and `sign` test (Collins et al. 2005)."""
     metric, prepared = metric_for(name, language, lowercase)
     baseline, system, references = prepared(baseline), prepared(system), list(map(prepared, references))
     before, after = (sentence_statistics(metric, lines, references) for lines in (baseline, system))

@@ -11,6 +11,7 @@ from hf_runmt.evaluation.metrics import TITLES, format_score
 Rows = Sequence[Mapping[str, Any]]
 
 SIGNIFICANT, MARKS = 0.05, {"bootstrap": "*", "sign": "†"}
+LEGEND = f"* and †: differs from its baseline at p < {SIGNIFICANT}, by paired bootstrap and by the sign test"
 NO_REFERENCES = "Diagnostics, which need no references"
 DIAGNOSTICS = {
     "bt_bleu": ("BT-BLEU", ".1f"),
@@ -26,7 +27,7 @@ DIAGNOSTICS = {
 
 @dataclass
 class Table:
-    """Cells by column heading. The first `labels` columns are words, and the others numbers."""
+    """Rows of cells, keyed by column heading. The first `labels` columns are words, the others numbers."""
 
     title: str
     rows: list[dict[str, str]]
@@ -41,13 +42,9 @@ class Table:
 
     def __str__(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.cells, strict=True)]
-        lines = [
-            "  ".join(
-                cell.ljust(width) if at < self.labels else cell.rjust(width)
-                for at, (cell, width) in enumerate(zip(row, widths, strict=True))
-            ).rstrip()
-            for row in self.cells
-        ]
+        pads = [str.ljust if at < self.labels else str.rjust for at in range(len(widths))]
+        rows = (zip(pads, row, widths, strict=True) for row in self.cells)
+        lines = ["  ".join(pad(cell, width) for pad, cell, width in row).rstrip() for row in rows]
         return "\n".join([f"{self.title}:", *lines, *self.notes])
 
     def markdown(self) -> str:
@@ -58,11 +55,12 @@ class Table:
 
 
 def escaped(text: str) -> str:
+    """`text` on one line, with Markdown's special characters escaped."""
     return re.sub(r"[\\`*_<&|\[\]]", r"\\\g<0>", " ".join(text.split()))
 
 
 def route(row: Mapping[str, Any]) -> str:
-    """Such as `en -> ro`, `en -> fr -> ro` or `en + fr -> ro`."""
+    """A row's direction as text, such as `en -> ro`, `en -> fr -> ro` or `en + fr -> ro`."""
     sources = " + ".join([row["source"], *row.get("agree", ())])
     return " -> ".join(filter(None, [sources, row.get("via"), row["target"]]))
 
@@ -79,10 +77,8 @@ def scores_table(rows: Rows, title: str = "Test scores") -> Table:
         }
         for row in rows
     ]
-    notes = dict.fromkeys(
-        f"{TITLES[name]}: {text}" for row in rows for name, text in row["signatures"].items()
-    )
-    return Table(title, cells, 1 + several, list(notes))
+    notes = (f"{TITLES[name]}: {text}" for row in rows for name, text in row["signatures"].items())
+    return Table(title, cells, 1 + several, list(dict.fromkeys(notes)))
 
 
 def diagnostic_cells(row: Mapping[str, Any]) -> dict[str, str]:
@@ -90,15 +86,13 @@ def diagnostic_cells(row: Mapping[str, Any]) -> dict[str, str]:
 
 
 def diagnostics_table(rows: Rows) -> Table:
-    cells = [
-        {"direction": route(row) if "target" in row else row["source"], **diagnostic_cells(row)}
-        for row in rows
-    ]
+    names = [route(row) if "target" in row else row["source"] for row in rows]
+    cells = [{"direction": name, **diagnostic_cells(row)} for name, row in zip(names, rows, strict=True)]
     return Table(NO_REFERENCES, cells)
 
 
 def warnings(rows: Rows) -> Iterator[str]:
-    """One for each kind of problem in the diagnostics, with the figure of the first direction that has it."""
+    """A warning for each kind of problem in the diagnostics, with the first such direction's figure."""
     failing = sorted((row for row in rows if "problem" in row), key=lambda row: row["problem"])
     for _, group in itertools.groupby(failing, lambda row: row["problem"]):
         first, *others = group
@@ -123,31 +117,24 @@ def iterations_table(records: Rows) -> Table:
 
 
 def comparison_tables(comparison: Mapping[str, Any]) -> list[Table]:
-    """The scores, and then the diagnostics."""
+    """Two tables that compare systems: their test scores, and their diagnostics."""
     systems, metric = comparison["systems"], comparison["metric"]
     results = [result for system in systems for result in system["results"]]
     several = len({result["set"] for result in results}) > 1
     scores, diagnostics = [], []
     for system in systems:
-        cells = {
-            route(result) + f" ({result['set']})" * several: _compared(result) for result in system["results"]
-        }
-        failed = (
-            {"failed": ", ".join(error.partition(":")[0] for error in system["errors"])}
-            if system["errors"]
-            else {}
-        )
-        scores.append({"system": system["name"], "baseline": system["against"] or "", **cells, **failed})
-        diagnostics += [
-            {"system": system["name"], **row} for row in diagnostics_table(system["diagnostics"]).rows
-        ]
+        cells = {"system": system["name"], "baseline": system["against"] or ""}
+        for result in system["results"]:
+            cells[route(result) + f" ({result['set']})" * several] = _compared(result)
+        if system["errors"]:
+            cells["failed"] = ", ".join(error.partition(":")[0] for error in system["errors"])
+        scores.append(cells)
+        for row in diagnostics_table(system["diagnostics"]).rows:
+            diagnostics.append({"system": system["name"], **row})
     seeds = len(comparison["seeds"])
-    notes = [
-        f"* and †: differs from its baseline at p < {SIGNIFICANT}, by paired bootstrap and by "
-        "the sign test"
-        + (f", on each of {seeds} seeds. ± is the standard deviation over seeds." if seeds > 1 else "."),
-        *dict.fromkeys(row["signatures"][metric] for result in results for row in result["seeds"]),
-    ]
+    ending = f", on each of {seeds} seeds. ± is the standard deviation over seeds." if seeds > 1 else "."
+    signatures = (row["signatures"][metric] for result in results for row in result["seeds"])
+    notes = [LEGEND + ending, *dict.fromkeys(signatures)]
     return [Table(f"Test {TITLES[metric]}", scores, 2, notes), Table(NO_REFERENCES, diagnostics, 2)]
 
 

@@ -1,4 +1,4 @@
-"""sacreBLEU's TER, which spends nearly all its time on the edit distances of shifts that it then rejects."""
+"""sacreBLEU's TER, made quicker. The original spends nearly all its time on shifts that it then rejects."""
 
 from typing import Any
 
@@ -8,6 +8,8 @@ from sacrebleu.metrics import lib_ter
 
 
 class TER(metrics.TER):
+    """Gives the same scores as sacreBLEU's class."""
+
     def _compute_segment_statistics(self, hypothesis: str, ref_kwargs: dict[str, Any]) -> list[float]:
         references = ref_kwargs["ref_words"]
         fewest = min(_edits(hypothesis.split(), reference) for reference in references)
@@ -19,23 +21,23 @@ def _edits(words: list[str], reference: list[str]) -> int:
         return len(words)
     banded, band = lib_ter.BeamEditDistance(reference), lib_ter._BEAM_WIDTH
     # sacreBLEU searches a band around the diagonal. A path with fewer edits than this cannot leave it.
-    within = 2 * (band - 2) - abs(len(words) - len(reference))
-    shifts = tried = wanted = 0
+    exact_below = 2 * (band - 2) - abs(len(words) - len(reference))
+    shifts = tried = worst_useful = 0
 
     def distance(candidate: list[str]) -> tuple[int, str]:
-        """Only the unshifted words need their alignment, and a shift that cannot win needs only a bound."""
-        nonlocal wanted
+        """The edit distance, or a bound for a shift that cannot win. Only `words` gets an alignment."""
+        nonlocal worst_useful
         if candidate is words:
             return unshifted
         found = Levenshtein.distance(candidate, reference)
-        if within <= found <= wanted:
+        if exact_below <= found <= worst_useful:
             found = banded(candidate)[0]
-        wanted = min(wanted, found)
+        worst_useful = min(worst_useful, found)
         return found, ""
 
     while True:
         unshifted = banded(words)
-        wanted = unshifted[0] - 1
+        worst_useful = unshifted[0] - 1
         gain, shifted, tried = lib_ter._shift(words, reference, distance, tried)
         if gain <= 0 or tried >= lib_ter._MAX_SHIFT_CANDIDATES:
             return shifts + unshifted[0]

@@ -8,6 +8,7 @@ from hf_runmt.evaluation.metrics import score
 from hf_runmt.translator import Translator
 
 Aligned = Mapping[str, Sequence[str]]
+Sets = Sequence[Aligned]
 Output = dict[str, Any]  # `source`, `target`, perhaps `via` or `agree`, and the `hypotheses`
 
 
@@ -28,17 +29,11 @@ def translate_directions(
     if not set(agree) <= set(texts):
         return
     how: dict[str, Any] = {"via": via} if via else {"agree": list(agree)} if agree else {}
-    ends = [
-        name
-        for name in (texts if referenced else dict.fromkeys(itertools.chain(*translator.directions)))
-        if name not in (via, *agree)
-    ]
+    languages = texts if referenced else dict.fromkeys(itertools.chain(*translator.directions))
+    ends = [name for name in languages if name not in (via, *agree)]
     for source, target in itertools.permutations(ends, 2):
-        if (
-            source in texts
-            and translator.serves(source, target)
-            and (directions is None or (source, target) in directions)
-        ):
+        wanted = directions is None or (source, target) in directions
+        if wanted and source in texts and translator.serves(source, target):
             others = {language: texts[language] for language in agree}
             hypotheses = translator(texts[source], source, target, via=via, agree=others, **search)
             yield {"source": source, "target": target, **how, "hypotheses": hypotheses}

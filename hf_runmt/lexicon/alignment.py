@@ -7,13 +7,14 @@ from scipy import sparse
 
 from hf_runmt.lexicon.words import WordText
 
-PASSES = 5
-DIAGONAL = 3.0  # How fast a link's chance falls with the gap between its words' relative places.
-UNLINKED = 0.005  # The pull of leaving a word without a partner.
+# The numbers in this file are rules of thumb.
+PASSES = 5  # of expectation-maximisation
+DIAGONAL = 3.0  # How fast a link's log-chance falls with the gap between its words' relative places.
+UNLINKED = 0.005  # The chance of leaving a word without a partner, as a share of the mean link's.
 
 
 def align_words(rows: Sequence[Sequence[np.ndarray]], first: WordText, second: WordText) -> sparse.csr_array:
-    """[first's words, second's words]: from 0 to 1, the share of their uses in which a pair is linked."""
+    """The share of their uses, 0 to 1, in which two words are linked: [first's words, second's words]."""
     if not rows:
         return sparse.csr_array((first.edge, second.edge), dtype=np.float32)
     sentences = [[text.read(row[side]) for row in rows] for side, text in enumerate((first, second))]
@@ -27,17 +28,17 @@ def align_words(rows: Sequence[Sequence[np.ndarray]], first: WordText, second: W
     relative = [(at + 0.5) / length[pair] for length, at in zip(lengths, within, strict=True)]
     nearness = np.exp(-DIAGONAL * abs(relative[0] - relative[1]))
     width = second.edge + 2
-    keys, kind = np.unique(words[0][places[0]] * width + words[1][places[1]], return_inverse=True)
+    keys, link = np.unique(words[0][places[0]] * width + words[1][places[1]], return_inverse=True)
     ends = np.divmod(keys, width)
     counts: np.ndarray = np.ones(len(keys))
     for _ in range(PASSES):
         shares = []
         for side in (0, 1):
-            chance = (counts / np.bincount(ends[side], counts)[ends[side]])[kind] * nearness
+            chance = (counts / np.bincount(ends[side], counts)[ends[side]])[link] * nearness
             explained = places[1 - side]
             shares.append(chance / (np.bincount(explained, chance) + UNLINKED * chance.mean())[explained])
-        counts = np.bincount(kind, np.sqrt(shares[0] * shares[1])) + 1e-12
-    uses = [np.bincount(words[side])[ends[side]] + 0.5 for side in (0, 1)]
+        counts = np.bincount(link, np.sqrt(shares[0] * shares[1])) + 1e-12
+    uses = [np.bincount(words[side])[ends[side]] + 0.5 for side in (0, 1)]  # Half a use damps rare words.
     strength = (counts / np.sqrt(uses[0] * uses[1])).astype(np.float32)
     kept = (strength > 0.02) & (ends[0] < first.edge) & (ends[1] < second.edge)
     return sparse.csr_array((strength[kept], (ends[0][kept], ends[1][kept])), (first.edge, second.edge))

@@ -9,7 +9,9 @@ from torch.nn import functional as F
 from hf_runmt.auto import RunmtForConditionalGeneration
 from hf_runmt.lexicon.tables import Lexicon
 
-SMOOTHING_STEPS = 8
+# Rules of thumb: the times that each embedding moves halfway to its translations', and the multiple of the
+# identity that is added to source attention's query and key matrices.
+SMOOTHING_STEPS, MATCHING_GAIN = 8, 0.7
 
 
 @torch.no_grad()
@@ -22,20 +24,20 @@ def start_from_lexicon(model: RunmtForConditionalGeneration, lexicon: Lexicon) -
     identity = torch.eye(model.config.d_model)
     for layer in model.decoder.layers:
         attention: Any = layer.source_attention
-        attention.q_proj.weight += 0.7 * identity
-        attention.kv_proj.weight += torch.cat([0.7 * identity, identity])
+        attention.q_proj.weight += MATCHING_GAIN * identity
+        attention.kv_proj.weight += torch.cat([MATCHING_GAIN * identity, identity])
         attention.out_proj.weight += identity
 
 
 def token_links(lexicon: Lexicon, size: int) -> Tensor:
-    """Sparse [tokens, tokens]: each row spreads 1 over the tokens of its words' translations."""
+    """A sparse matrix [tokens, tokens] whose rows each spread 1 over the token's translations."""
     pairs, weights = [], []
     for table in lexicon.tables.values():
         for rank, (word, translations) in enumerate(table.items()):
             for translation, probability in translations:
                 linked = [(a, b) for a in word for b in translation]
                 pairs += linked
-                weight = probability / (rank + 100)  # Rank stands for frequency.
+                weight = probability / (rank + 100)  # Zipf's law, flattened over the first 100 words
                 weights += [weight / len(linked)] * len(linked)
     one_way = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
     indices, values = torch.cat([one_way, one_way.flip(0)], 1), torch.tensor(weights * 2)

@@ -19,15 +19,18 @@ from hf_runmt.lexicon.words import WordText
 # How many of the commonest words each pass matches. The last takes all of them. On unlike subjects, a
 # common word's match is often rare, so the wider passes are the ones to repeat.
 PASSES = (300,) * 2 + (600,) * 2 + (1200,) * 2 + (2400,) * 4 + (None,)
+# The other numbers in this file are rules of thumb, with no record of what each is worth alone. Together
+# they give the `lexicon` row of the ladder in docs/results.md.
 CONTEXT_WORDS = 1500  # Only words this common serve as evidence about their neighbours.
-WINDOW = 6
+SEED_WORDS, TYPICAL_WORDS = 2000, 1000  # How many of the commonest may be seeds, and make the typical vector.
+WINDOW = 6  # words to either side
 NEIGHBOUR_WEIGHTS = 1, 1, 0.7, 0.7, 3  # one place to either side, two places, and anywhere in the window
-SPELLING_WEIGHT, ALIGNMENT_WEIGHT, FREQUENCY_WEIGHT = 0.6, 0.6, 0.05
+DAMPING = 0.28  # A neighbour's evidence is divided by its count to this power: common ones say less.
+SPELLING_WEIGHT, ALIGNMENT_WEIGHT, FREQUENCY_WEIGHT = 0.6, 0.6, 0.05  # against 1 for the contexts' cosine
 TRUSTED_LETTERS = 6  # Shorter words are often spelt alike by chance.
 STEM_LETTERS, STEM_USES = 4, 3  # A word borrows this many uses from the others that begin as it does.
-SEED_SIMILARITY, LINK_PROBABILITY = 0.35, 0.15
-TEMPERATURE, FLATTENING = 0.03, 0.8
-TYPICAL_WORDS = 1000
+SEED_SIMILARITY, LINK_PROBABILITY = 0.35, 0.15  # what a pair must exceed to be a seed, and later a link
+TEMPERATURE, FLATTENING = 0.03, 0.8  # Sinkhorn's divisor of similarities, and exponent of frequencies
 
 
 @dataclass
@@ -39,7 +42,7 @@ class _Links:
 
 
 class Matching:
-    """Of `first`'s words with `second`'s. `aligned` says from 0 to 1 how surely each pair is known to match.
+    """A matching of two languages' words. `aligned` says from 0 to 1 how surely each pair is known.
 
     Attributes:
         joint: [first's words, second's words], the probability that a word of running text is that pair.
@@ -50,22 +53,24 @@ class Matching:
         self._frequencies = [torch.from_numpy(text.counts / text.counts.sum()) for text in (first, second)]
         self._neighbours = [_neighbours(text) for text in (first, second)]
         spelling = _spelling_similarity(first, second)
-        self._links = _seeds((spelling[:2000, :2000] - 0.1 * self._gap(2000)).numpy() + aligned[:2000, :2000])
+        top = slice(SEED_WORDS), slice(SEED_WORDS)
+        self._links = _seeds((spelling[top] - 0.1 * self._frequency_gap(SEED_WORDS)).numpy() + aligned[top])
         self._prior = spelling.pow_(1.5).mul_(SPELLING_WEIGHT)
         known = aligned.tocoo()
         self._prior.numpy()[known.coords] += ALIGNMENT_WEIGHT * known.data
         self._prior = self._prior.half()  # to save memory
 
-    def _gap(self, size: int | None) -> Tensor:
+    def _frequency_gap(self, size: int | None) -> Tensor:
         return (self._frequencies[0][:size, None].log() - self._frequencies[1][:size].log()).abs_()
 
     def similarity(self, size: int | None) -> Tensor:
+        """How alike each pair of the `size` commonest words is, in context, spelling and frequency."""
         sides = zip(self._neighbours, self._links.words, self._links.shares, strict=True)
         cosines = _centred_cosines(*(_contexts(*side, size) for side in sides))
         self._common = cosines[: PASSES[0], : PASSES[0]].clone()
         # Frequency is all that there is to go on at first, and says less as more words match.
         weight = FREQUENCY_WEIGHT * PASSES[0] / (size or CONTEXT_WORDS)
-        return cosines.add_(self._prior[:size, :size]).sub_(self._gap(size), alpha=weight)
+        return cosines.add_(self._prior[:size, :size]).sub_(self._frequency_gap(size), alpha=weight)
 
     def match(self, similarity: Tensor) -> None:
         sides = zip(self._frequencies, similarity.shape, strict=True)
@@ -76,20 +81,20 @@ class Matching:
 
 
 def match_words(matchings: Sequence[Matching], bridge: sparse.csr_array | None = None) -> None:
-    """One matching, or two with the same second language, and the alignment of their first ones."""
+    """Run all passes of one matching, or of two with one second language. `bridge` aligns their firsts."""
     for size in PASSES:
         similarities = [matching.similarity(size) for matching in matchings]
         if bridge is not None:
             links = sparse.csr_array(bridge * bridge)[:size, :size]
             for parts in zip(*(similarity.split(500, 1) for similarity in similarities), strict=True):
-                lent = _lent(links, parts[1]), _lent(sparse.csr_array(links.T), parts[0])
-                for own, (other, trust) in zip(parts, lent, strict=True):
-                    own.lerp_(other, trust / (1 + trust))
+                lent = _borrowed(links, parts[1]), _borrowed(sparse.csr_array(links.T), parts[0])
+                for part, (evidence, trust) in zip(parts, lent, strict=True):
+                    part.lerp_(evidence, trust / (1 + trust))
         for matching, similarity in zip(matchings, similarities, strict=True):
             matching.match(similarity)
 
 
-def _lent(links: sparse.csr_array, similarity: Tensor) -> tuple[Tensor, Tensor]:
+def _borrowed(links: sparse.csr_array, similarity: Tensor) -> tuple[Tensor, Tensor]:
     """For each word, the mean similarities of its translations, and how sure those translations are."""
     totals = links.sum(1)[:, None]
     mean = sparse.csr_array(links / (totals + 1e-9), dtype=np.float32) @ similarity.numpy()
@@ -118,17 +123,15 @@ def _centred_cosines(rows: list[sparse.csr_array], columns: list[sparse.csr_arra
     for x, y, weight in zip(rows, columns, weights, strict=True):
         m, n = x[:TYPICAL_WORDS].mean(0), y[:TYPICAL_WORDS].mean(0)
         lengths = [np.sqrt(((v * v).sum(1) - 2 * (v @ c) + c @ c).clip(1e-6)) for v, c in ((x, m), (y, n))]
-        left.append(
-            sparse.hstack([x, np.c_[np.ones(x.shape[0]), m @ n - x @ n]]) * (weight / lengths[0])[:, None]
-        )
+        more_axes = np.c_[np.ones(x.shape[0]), m @ n - x @ n]
+        left.append(sparse.hstack([x, more_axes]) * (weight / lengths[0])[:, None])
         right.append(sparse.hstack([y, np.c_[-(y @ m), np.ones(y.shape[0])]]) / lengths[1][:, None])
     return _products(*(sparse.hstack(side, "csr", np.float32) for side in (left, right)))
 
 
 def _plain(spelling: str) -> str:
-    return "".join(
-        c for c in unicodedata.normalize("NFKD", spelling.casefold()) if not unicodedata.combining(c)
-    )
+    letters = unicodedata.normalize("NFKD", spelling.casefold())
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 def _spelling_similarity(*texts: WordText) -> Tensor:
@@ -143,9 +146,7 @@ def _spelling_similarity(*texts: WordText) -> Tensor:
             grams.append(numbers.setdefault(gram, len(numbers)))
     present = sparse.csr_array((np.ones(len(words)), (words, grams)))
     vectors = _unit_rows(present * np.log1p(len(spellings) / present.sum(0)))
-    trust = torch.tensor(
-        [min(1.0, len(word) / TRUSTED_LETTERS) if word.isalpha() else 1.0 for word in spellings]
-    )
+    trust = torch.tensor([min(1.0, len(w) / TRUSTED_LETTERS) if w.isalpha() else 1.0 for w in spellings])
     split = texts[0].edge
     return _products(vectors[:split], vectors[split:]).mul_(torch.minimum(trust[:split, None], trust[split:]))
 
@@ -163,23 +164,21 @@ def _neighbours(text: WordText) -> list[sparse.csr_array]:
     sentence = np.cumsum(stream == text.edge)
     after = []
     for distance in range(1, WINDOW + 1):
-        left = np.flatnonzero(sentence[:-distance] == sentence[distance - 1 : -1])
-        pairs = stream[left], stream[left + distance]
-        after.append(sparse.csr_array((np.ones(len(left), np.float32), pairs), shape=(size, size)))
+        at = np.flatnonzero(sentence[:-distance] == sentence[distance - 1 : -1])
+        pairs = stream[at], stream[at + distance]
+        after.append(sparse.csr_array((np.ones(len(at), np.float32), pairs), shape=(size, size)))
     near = sum(counts + counts.T for counts in after)
     borrowing = _with_relatives(text)
-    return [
-        sparse.csr_array(borrowing @ counts) for counts in (after[0], after[0].T, after[1], after[1].T, near)
-    ]
+    kinds = after[0], after[0].T, after[1], after[1].T, near
+    return [sparse.csr_array(borrowing @ counts) for counts in kinds]
 
 
 def _with_relatives(text: WordText) -> sparse.csr_array:
-    """[words, words and the two marks]: a word's own uses, and a little of those of its other forms."""
+    """A matrix [words, words and the two marks] that adds to a word a few uses of its other forms."""
     plain = map(_plain, text.spellings)
     stems = [word[:STEM_LETTERS] if len(word) >= STEM_LETTERS else f" {n}" for n, word in enumerate(plain)]
-    members = sparse.csr_array(
-        (np.ones(text.edge), (np.arange(text.edge), np.unique(stems, return_inverse=True)[1]))
-    )
+    stem_numbers = np.unique(stems, return_inverse=True)[1]
+    members = sparse.csr_array((np.ones(text.edge), (np.arange(text.edge), stem_numbers)))
     others = members @ members.T - sparse.eye_array(text.edge)
     shares = np.minimum(1, STEM_USES / (others @ text.counts + 1e-9))
     mixed = sparse.csr_array(others * shares[:, None] + sparse.eye_array(text.edge), dtype=np.float32)
@@ -198,13 +197,13 @@ def _contexts(
     for counts in neighbours:
         totals = counts.sum(0) @ to_links + 1
         counts = counts[:size] @ to_links
-        counts.data = np.sqrt(counts.data) / totals[counts.indices] ** 0.28  # Common neighbours say less.
+        counts.data = np.sqrt(counts.data) / totals[counts.indices] ** DAMPING
         parts.append(_unit_rows(counts))
     return parts
 
 
 def _transport(similarity: Tensor, row_shares: Tensor, column_shares: Tensor) -> Tensor:
-    """Sinkhorn scaling: each word is used about as often as it occurs, so none becomes everyone's match."""
+    """Pair probabilities by Sinkhorn scaling: each word gets about its share, so none matches everyone."""
     similarity -= similarity.amax(1, keepdim=True)
     kernel = similarity.sub_(similarity.amax(0)).div_(TEMPERATURE).clamp_(min=-40).exp_()
     columns = torch.ones_like(column_shares)
@@ -220,7 +219,5 @@ def _relink(links: _Links, joint: Tensor) -> _Links:
     joint = joint[:CONTEXT_WORDS, :CONTEXT_WORDS]
     shares = torch.stack([joint / joint.sum(1, keepdim=True), joint / joint.sum(0, keepdim=True)])
     words = (shares.amax(0) > LINK_PROBABILITY).nonzero().T
-    return _Links(
-        np.hstack([words.numpy(), links.words[:, unreached]]),
-        np.hstack([shares[:, words[0], words[1]].numpy(), links.shares[:, unreached]]),
-    )
+    all_shares = np.hstack([shares[:, words[0], words[1]].numpy(), links.shares[:, unreached]])
+    return _Links(np.hstack([words.numpy(), links.words[:, unreached]]), all_shares)

@@ -25,9 +25,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-CANDIDATES = 4
-ALIGNED_PAIRS = 4_000_000  # of words that share a sentence pair
-DICTIONARY_WEIGHT = 3  # against a pair that the parallel text always links
+# All but LEAST_LIKENESS are rules of thumb.
+CANDIDATES = 4  # The most translations of a word. Any with a probability of 2% or less is dropped.
+ALIGNED_PAIRS = 4_000_000  # about how many pairs of words, each within a sentence pair, are aligned
+DICTIONARY_WEIGHT = 3  # against 1 for a pair that the parallel text always links
 LEAST_LIKENESS = 0.19  # Four lexicons that were of no use had 0.13 to 0.17. Five others had over 0.2.
 UNLIKE = (
     "Few words of the %(first)s and %(second)s texts could be matched, so expect poor translations between "
@@ -46,8 +47,9 @@ class Lexicon:
 
     @classmethod
     def induce(cls, corpora: "Corpora", pairs: Sequence[tuple[str, str]], parallel: bool = True) -> "Lexicon":
-        """Both directions of each of `pairs`. Any dictionary helps, and so does parallel text unless
-        `parallel` is off. It warns of languages whose texts it could hardly match.
+        """Learn both directions of each of `pairs`, and warn of texts that could hardly be matched.
+
+        Any dictionary helps, and so does parallel text unless `parallel` is off.
         """
         text = functools.cache(functools.partial(WordText, corpora))
         paired = [set(corpus.languages) for corpus in corpora.corpora if parallel]
@@ -62,9 +64,8 @@ class Lexicon:
             found, listed = (align_words(given, text(first), text(second)) for given in (rows, entries))
             if entries:
                 used = sum(text(first).knows(one) and text(second).knows(other) for one, other in entries)
-                logger.log(
-                    logging.INFO if used else logging.WARNING, LISTED, first, second, used, len(entries)
-                )
+                level = logging.INFO if used else logging.WARNING
+                logger.log(level, LISTED, first, second, used, len(entries))
             return found.maximum(listed * DICTIONARY_WEIGHT)
 
         tables = {}
@@ -82,7 +83,7 @@ class Lexicon:
     def translate(
         self, sentences: Sentences, into: str, rng: np.random.Generator | None = None
     ) -> tuple[list[list[int]], list[float]]:
-        """Each sentence word by word, and its log-probability. With `rng`, words are sampled."""
+        """Translate word by word, into ids and log-probabilities. With `rng`, words are sampled."""
         if sentences.language == into:
             return sentences.tolist(), [0.0] * len(sentences)
         table = self.tables.get((sentences.language, into))
@@ -112,31 +113,26 @@ class Lexicon:
 
     @classmethod
     def load(cls, path: Path) -> "Lexicon":
-        return cls(
-            {
-                (source, target): {
-                    tuple(word): [(tuple(w), p) for w, p in options] for word, options in table
-                }
-                for source, target, table in json.loads(path.read_text("utf-8"))
-            }
-        )
+        tables = {}
+        for source, target, entries in json.loads(path.read_text("utf-8")):
+            tables[source, target] = {tuple(word): [(tuple(w), p) for w, p in best] for word, best in entries}
+        return cls(tables)
 
 
 def _groups(
     pairs: Sequence[tuple[str, str]], have_pairs: Callable[..., bool]
 ) -> Iterator[tuple[list[str], str]]:
     """Each pair once, as languages to match with another: two together if they have parallel text."""
-    left = sorted(pairs, key=lambda pair: have_pairs(*pair))
-    while left:
-        pair = left.pop(0)
-        other = next(
-            (other for other in left if len(ends := set(pair) ^ set(other)) == 2 and have_pairs(*ends)), None
-        )
-        if other is None:
-            yield [pair[0]], pair[1]
+    waiting = sorted(pairs, key=lambda pair: have_pairs(*pair))
+    while waiting:
+        pair = waiting.pop(0)
+        for other in waiting:
+            if len(ends := set(pair) ^ set(other)) == 2 and have_pairs(*ends):
+                waiting.remove(other)
+                yield sorted(ends), min(set(pair) & set(other))
+                break
         else:
-            left.remove(other)
-            yield sorted(set(pair) ^ set(other)), min(set(pair) & set(other))
+            yield [pair[0]], pair[1]
 
 
 def _table(joint: Tensor, source: WordText, target: WordText) -> Table:

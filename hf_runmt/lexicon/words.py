@@ -10,8 +10,7 @@ import numpy as np
 if TYPE_CHECKING:  # Translating needs no datasets, which is slow to import.
     from hf_runmt.data.corpora import Corpora
 
-MAX_TOKENS = 1_000_000
-MAX_WORDS = 6000
+MAX_TOKENS, MAX_WORDS = 1_000_000, 6000  # for each language: rules of thumb that bound the lexicon's cost
 
 Word = tuple[int, ...]
 
@@ -25,11 +24,9 @@ def split_words(ids: Sequence[int], continues_word: Sequence[bool]) -> Iterator[
 
 
 class WordText:
-    """Attributes:
-    words: The commonest words, commonest first.
-    spellings: Their text.
-    counts: How often each occurs.
-    stream: The text as indices into `words`, with `edge` around sentences and `edge + 1` for other words.
+    """A sample of one language's text: its commonest `words` in order, their `spellings` and `counts`.
+
+    `stream` is the text as indices into `words`, with `edge` around sentences and `edge + 1` for other words.
     """
 
     def __init__(self, corpora: "Corpora", language: str) -> None:
@@ -42,11 +39,8 @@ class WordText:
         self.spellings: list[str] = corpora.tokenizer.batch_decode([list(word) for word in self.words])
         self.edge = len(self.words)
         self._index = {word: number for number, word in enumerate(self.words)}
-        stream = [self.edge]
-        for sentence in sentences:
-            stream += self._numbers(sentence)
-            stream.append(self.edge)
-        self.stream = np.array(stream)
+        closed = ([*self._numbers(sentence), self.edge] for sentence in sentences)
+        self.stream = np.array([self.edge, *itertools.chain.from_iterable(closed)])
 
     def _numbers(self, words: Iterable[Word]) -> list[int]:
         return [self._index.get(word, self.edge + 1) for word in words]
@@ -56,5 +50,5 @@ class WordText:
         return min(self.read(ids)) < self.edge
 
     def read(self, ids: np.ndarray) -> list[int]:
-        """A sentence as `stream` would have it."""
+        """A sentence's token ids as word numbers, like those of `stream`."""
         return self._numbers(split_words(ids.tolist(), self._continues))

@@ -1,4 +1,4 @@
-"""How tokens find one another.
+"""Attention, over packed or padded sentences.
 
 Layers treat their input as a flat list of tokens. A `Context` knows which sentence each token
 belongs to, and holds any cache, so the same layers serve training, `generate` and the engine.
@@ -18,14 +18,14 @@ Projection = Callable[[Tensor], Tensor]
 
 
 def attention_type(tensor: Tensor) -> torch.dtype:
-    """The CPU's kernel is far slower below fp32, so there it is exempt from autocast."""
+    """The dtype for attention: autocast's, except on a CPU, whose kernel is far slower below fp32."""
     return torch.float32 if tensor.is_cpu and torch.is_autocast_enabled("cpu") else working_type(tensor)
 
 
 def attend(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
 ) -> Tensor:
-    """Inputs are [rows, length, heads, head width]; the result is [rows, length, width]."""
+    """Multi-head attention, from inputs [rows, length, heads, head width] to [rows, length, width]."""
     kind = attention_type(query)
     query, key, value = (part.transpose(1, 2).to(kind) for part in (query, key, value))
     with contextlib.nullcontext() if kind == working_type(query) else torch.autocast("cpu", enabled=False):
@@ -34,11 +34,13 @@ def attend(
 
 
 class Context(Protocol):
+    """What a layer calls to attend, without knowing how its sentences are laid out."""
+
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
-        """[tokens, 3, heads, head width] to [tokens, width]."""
+        """Self-attention, from [tokens, 3, heads, head width] to [tokens, width]."""
 
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
-        """[tokens, heads, head width] to [tokens, width]. `project` gives the source's keys and values."""
+        """The same for `query` [tokens, heads, head width], over the source's `project`ed states."""
 
 
 class Packing:
@@ -70,7 +72,7 @@ class Packing:
 
 
 class PackedContext:
-    """Whole sentences, so that only attention itself ever sees padding. Given a source, it is causal."""
+    """Attention over packed sentences, which are padded only for it. Given a source, it is causal."""
 
     def __init__(self, packing: Packing, dropout: float, source: tuple[Tensor, Packing] | None = None):
         self.packing, self.dropout, self.source = packing, dropout, source
@@ -87,16 +89,15 @@ class PackedContext:
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         assert self.source is not None
         states, packing = self.source
-        blocks = zip(self.packing.pad(query), packing.pad(project(states)), packing.masks, strict=True)
-        mixed = []
-        for block, source, mask in blocks:
+        queries, sources, mixed = self.packing.pad(query), packing.pad(project(states)), []
+        for block, source, mask in zip(queries, sources, packing.masks, strict=True):
             key, value = source.unbind(2)
             mixed.append(attend(block, key, value, mask[:, None, None], self.dropout))
         return self.packing.pack(mixed)
 
 
 class PaddedContext:
-    """[rows, length] targets against padded encoder states, with a Transformers cache or none."""
+    """Attention for padded targets [rows, length] and encoder states, with any Transformers cache."""
 
     def __init__(self, states: Tensor, mask: Tensor, positions: Tensor, dropout: float, cache: Any) -> None:
         self.states, self.mask, self.positions = states, mask[:, None, None], positions
@@ -105,7 +106,7 @@ class PaddedContext:
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
         query, key, value = qkv.unbind(2)
         if self.cache is not None:
-            key, value = _remember(self.cache.self_attention_cache, layer, key, value)
+            key, value = _extend_cache(self.cache.self_attention_cache, layer, key, value)
         visible = torch.arange(key.shape[1], device=key.device) <= self.positions[:, None]
         return attend(query, key, value, visible, self.dropout)
 
@@ -116,11 +117,11 @@ class PaddedContext:
         else:
             key, value = project(self.states).unbind(2)
             if self.cache is not None:
-                key, value = _remember(self.cache.cross_attention_cache, layer, key, value)
+                key, value = _extend_cache(self.cache.cross_attention_cache, layer, key, value)
                 self.cache.is_updated[layer] = True
         return attend(query, key, value, self.mask, self.dropout)
 
 
-def _remember(cache: Any, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+def _extend_cache(cache: Any, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
     key, value = cache.update(key.transpose(1, 2), value.transpose(1, 2), layer)
     return key.transpose(1, 2), value.transpose(1, 2)

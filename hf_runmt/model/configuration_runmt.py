@@ -20,9 +20,9 @@ class RunmtConfig(PreTrainedConfig):
         length_ratio, length_slack: Output stops at `length_ratio` x source tokens + `length_slack`.
         use_vocabulary_mask: Keep output to the target language's tokens, names and numbers.
         sampled_softmax: The share of other languages' tokens that our trainers' loss draws at each step.
-        trained_length: Longer lines are rare in training, so `Translator` splits them into sentences.
+        trained_length: The 99th percentile of training lines, in tokens. `Translator` splits longer ones.
         directions: The `[source, target]` pairs that the model was trained to translate.
-        masked_languages: Those in which its encoder was trained to fill in masked text.
+        masked_languages: The languages in which the encoder was trained to fill in masked text.
     """
 
     model_type = "runmt"
@@ -81,7 +81,5 @@ class RunmtConfig(PreTrainedConfig):
         tokens["mask_token_id"] = 3
         super().__init__(**{**tokens, "is_encoder_decoder": True, "tie_word_embeddings": True, **kwargs})
         # A class records only one Auto class by itself. AutoModel gives the whole translator too.
-        self.auto_map = {
-            "AutoModel": "modeling_runmt.RunmtForConditionalGeneration",
-            **(getattr(self, "auto_map", None) or {}),
-        }
+        recorded = getattr(self, "auto_map", None) or {}
+        self.auto_map = {"AutoModel": "modeling_runmt.RunmtForConditionalGeneration", **recorded}

@@ -1,5 +1,6 @@
 """The rules that shape output, shared by `generate` and the engine."""
 
+import functools
 import math
 from typing import Literal
 
@@ -10,17 +11,14 @@ Agreement = Literal["probabilities", "logits"]
 
 
 def agree(log_probs: Tensor, agreement: Agreement) -> Tensor:
-    """Li et al.'s equation 6, from [..., sources, vocabulary] to [..., vocabulary], in logarithms.
+    """Average log-probabilities [..., sources, vocabulary] over the sources: Li et al.'s equation 6.
 
     The paper averages probabilities. Its authors' code averages logits.
     """
     if agreement == "logits":
         return log_probs.mean(-2).log_softmax(-1)
     sources = log_probs.unbind(-2)
-    total = sources[0]
-    for source in sources[1:]:
-        total = torch.logaddexp(total, source)
-    return total - math.log(len(sources))
+    return functools.reduce(torch.logaddexp, sources) - math.log(len(sources))
 
 
 def length_limits(source_lengths: Tensor, ratio: float, slack: int, positions: int) -> Tensor:

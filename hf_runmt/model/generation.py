@@ -29,6 +29,8 @@ class LengthLimits(LogitsProcessor):
 
 
 class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "GenerationMixin" in the name.
+    """Gives the model a `generate` that takes languages, and several sources that must agree."""
+
     @torch.no_grad()
     def generate(
         self,
@@ -54,19 +56,14 @@ class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "Generati
             use_vocabulary_mask: Overrides the saved setting of that name.
         """
         inputs = kwargs.pop("input_ids", inputs)
-        first = {
-            "input_ids": inputs,
-            "attention_mask": kwargs.pop("attention_mask", None),
-            "src_lang_ids": self._language_ids(
-                "src_lang", src_lang, kwargs.pop("src_lang_ids", None), inputs
-            ),
-        }
+        attention_mask = kwargs.pop("attention_mask", None)
+        source = self._language_ids("src_lang", src_lang, kwargs.pop("src_lang_ids", None), inputs)
+        first = {"input_ids": inputs, "attention_mask": attention_mask, "src_lang_ids": source}
         target = self._language_ids("tgt_lang", tgt_lang, kwargs.pop("tgt_lang_ids", None), inputs)
         ids, mask, states = self._encode_sources([first, *([agree] if isinstance(agree, Mapping) else agree)])
         rows, sources = mask.shape[:2]
-        allowed = self.allowed_tokens(
-            ids.flatten(0, 1), mask.flatten(0, 1), target.repeat_interleave(sources), use_vocabulary_mask
-        )
+        targets = target.repeat_interleave(sources)
+        allowed = self.allowed_tokens(ids.flatten(0, 1), mask.flatten(0, 1), targets, use_vocabulary_mask)
         limits = self._limits(mask.sum(-1).amax(-1) - 1, generation_config, kwargs)
         return super().generate(
             ids[:, 0],
@@ -107,21 +104,17 @@ class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "Generati
         return torch.stack(ids, 1), torch.stack(masks, 1), torch.stack(states, 1)
 
     def _limits(self, lengths: Tensor, given: GenerationConfig | None, kwargs: dict[str, Any]) -> Tensor:
-        """The saved limit, unless the caller chose one. Sets `max_new_tokens` to match."""
-        config = self.config
-        if any(
-            kwargs.get(key) or getattr(given, key, None) or getattr(self.generation_config, key)
-            for key in ("max_length", "max_new_tokens")
-        ):
-            return torch.full_like(lengths, config.max_position_embeddings - 1)
-        limits = length_limits(
-            lengths, config.length_ratio, config.length_slack, config.max_position_embeddings
-        )
+        """Each output's length limit: the saved one, unless the caller chose one. Sets `max_new_tokens`."""
+        config, positions = self.config, self.config.max_position_embeddings
+        for key in ("max_length", "max_new_tokens"):
+            if kwargs.get(key) or getattr(given, key, None) or getattr(self.generation_config, key):
+                return torch.full_like(lengths, positions - 1)
+        limits = length_limits(lengths, config.length_ratio, config.length_slack, positions)
         kwargs["max_new_tokens"] = int(limits.max()) + 1
         return limits
 
     def _reorder_cache(self, cache: Any, beams: Tensor) -> Any:
-        """Each beam has a cache row for every source. The source caches are the same for all beams."""
+        """Reorder each beam's cache rows, one for each source. Source caches are alike in all beams."""
         sources = len(cache.self_attention_cache.layers[0].keys) // len(beams)
         rows = beams[:, None] * sources + torch.arange(sources, device=beams.device)
         cache.self_attention_cache.reorder_cache(rows.flatten())

@@ -12,11 +12,11 @@ from .products import Linear
 
 
 def dropout(states: Tensor, rate: float, training: bool) -> Tensor:
+    """Dropout that is far quicker than torch's on a CPU, as each random draw serves four elements."""
     if not training or rate == 0:
         return states
     if states.device.type != "cpu":
         return F.dropout(states, rate)
-    # Torch's CPU dropout draws one random number per element. Four from each draw is far quicker.
     draws = torch.empty((states.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
     kept = draws.view(torch.int16)[: states.numel()].view(states.shape) >= round(rate * 2**16) - 2**15
     return states * kept.view(torch.uint8).to(states.dtype).div_(1 - rate)
@@ -41,6 +41,8 @@ class Sublayer(nn.Module):
 
 
 class SelfAttention(Sublayer):
+    """Attention over the sentence's own tokens."""
+
     def __init__(self, config: RunmtConfig) -> None:
         super().__init__(config, config.d_model)
         self.qkv_proj = Linear(config.d_model, 3 * config.d_model)
@@ -50,6 +52,8 @@ class SelfAttention(Sublayer):
 
 
 class SourceAttention(Sublayer):
+    """The decoder's attention over the encoder's states."""
+
     def __init__(self, config: RunmtConfig) -> None:
         super().__init__(config, config.d_model)
         self.q_proj = Linear(config.d_model, config.d_model)
@@ -63,6 +67,8 @@ class SourceAttention(Sublayer):
 
 
 class FeedForward(Sublayer):
+    """The two-layer network that is applied to each token alone."""
+
     def __init__(self, config: RunmtConfig) -> None:
         super().__init__(config, config.ffn_dim)
         self.in_proj = Linear(config.d_model, config.ffn_dim)
@@ -73,6 +79,8 @@ class FeedForward(Sublayer):
 
 
 class Layer(GradientCheckpointingLayer):
+    """Self-attention, then source attention in a decoder, and then the feed-forward network."""
+
     def __init__(self, config: RunmtConfig, index: int, is_decoder: bool) -> None:
         super().__init__()
         self.index = index
@@ -100,9 +108,8 @@ class Stack(nn.Module):
         self.languages = nn.Embedding(len(config.languages), config.d_model)
         self.embedding_norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
         self.layers = nn.ModuleList(Layer(config, index, is_decoder) for index in range(depth))
-        self.final_norm = (
-            nn.LayerNorm(config.d_model, config.layer_norm_eps) if config.pre_norm else nn.Identity()
-        )
+        final_norm = nn.LayerNorm if config.pre_norm else nn.Identity
+        self.final_norm = final_norm(config.d_model, config.layer_norm_eps)
 
     def forward(self, embedded: Tensor, positions: Tensor, languages: Tensor, context: Context) -> Tensor:
         states = self.embedding_norm(embedded + self.positions(positions) + self.languages(languages))

@@ -10,6 +10,8 @@ from .normalization import BREAK, mark
 
 @dataclass
 class LineEncoder:
+    """The part of `RunmtTokenizer` that marks and encodes lines, with the same settings."""
+
     backend: Any
     capitalized: Mapping[str, frozenset[str]]
     moses: bool
@@ -20,7 +22,7 @@ class LineEncoder:
         return mark(line, language, capitalized, self.moses, language in self.without_diacritics)
 
     def __call__(self, lines: Iterable[str], language: str) -> list[list[int]]:
-        """Without `</s>`."""
+        """The token ids of each line, without `</s>`."""
         self.backend.no_padding()
         self.backend.no_truncation()
         self.backend.encode_special_tokens = True

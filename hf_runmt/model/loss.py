@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from .products import PRODUCTS, bucket, outer_sum, working_type
 
 IGNORED = -100  # the label of a position that predicts nothing
-FEWEST_DRAWN = 512  # Fewer save little time, and their noise slows learning.
+FEWEST_DRAWN = 512  # tokens in a sampled softmax. Fewer save little time, and slowed learning.
 
 
 class _Projected(torch.autograd.Function):
@@ -22,16 +22,9 @@ class _Projected(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        states: Tensor,
-        matrix: Tensor,
-        bias: Tensor,
-        labels: Tensor,
-        confidence: Tensor,
-        weights: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        logits_at_once = 2**21 if states.device.type == "cpu" else 2**27  # A CPU's cache; a GPU's memory.
+    def forward(ctx: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        states, matrix, bias, labels, confidence, weights = inputs
+        logits_at_once = 2**21 if states.device.type == "cpu" else 2**27  # to fit a CPU's cache, or a GPU
         rows = 256 * max(1, logits_at_once // len(matrix) // 256)
         losses = torch.empty_like(weights)
         d_states, d_bias = torch.empty_like(states), torch.zeros_like(bias)
@@ -45,8 +38,8 @@ class _Projected(torch.autograd.Function):
             errors = logits.softmax(-1, dtype=kind)
             log_total = logits.amax(-1).float() - errors.amax(-1).float().log()
             losses[at] = log_total - (share * logits.gather(1, label)).squeeze(1)
-            right = torch.arange(len(label), device=label.device)[:, None], label
-            errors[right] = (errors[right] - share).to(kind)
+            at_label = torch.arange(len(label), device=label.device)[:, None], label
+            errors[at_label] = (errors[at_label] - share).to(kind)
             d_states[at] = product(errors, matrix.T) * weight
             d_matrix += outer_sum(errors, states[at] * weight)
             d_bias += weights[at].to(kind) @ errors
@@ -72,7 +65,8 @@ def sample_columns(likely: Tensor, share: float) -> tuple[Tensor, Tensor]:
     return torch.cat([kept, drawn]), offsets
 
 
-def _sharp(states: Tensor, matrix: Tensor, bias: Tensor, *by_token: Tensor) -> tuple[Tensor, Tensor]:
+def _bucketed(states: Tensor, matrix: Tensor, bias: Tensor, *by_token: Tensor) -> tuple[Tensor, Tensor]:
+    """`_Projected`, with the tokens padded to one of a few counts."""
     spare = bucket(len(states)) - len(states)
     padded = [F.pad(values, (0, spare)) for values in by_token]
     total, losses = _Projected.apply(F.pad(states, (0, 0, 0, spare)), matrix, bias, *padded)
@@ -96,18 +90,13 @@ def projected_cross_entropy(
     if parts:
         total, losses = weights.new_zeros(()), torch.empty_like(weights)
     else:
-        total, losses = _sharp(states, matrix, bias, labels, 1 - smoothing, weights)
+        total, losses = _bucketed(states, matrix, bias, labels, 1 - smoothing, weights)
     for rows, columns, offsets in parts:
         places = labels.new_empty(len(matrix))
         places[columns] = torch.arange(len(columns), device=columns.device)
-        part, losses[rows] = _sharp(
-            states.index_select(0, rows),
-            matrix.index_select(0, columns),
-            bias.index_select(0, columns) + offsets,
-            places[labels[rows]],
-            1 - smoothing[rows],
-            weights[rows],
-        )
+        factors = states.index_select(0, rows), matrix.index_select(0, columns)
+        by_token = places[labels[rows]], 1 - smoothing[rows], weights[rows]
+        part, losses[rows] = _bucketed(*factors, bias.index_select(0, columns) + offsets, *by_token)
         total = total + part
     # Smoothing needs only the mean logit, which is linear in the states.
     uniform = smoothing * ((states * matrix.mean(0)).sum(-1) + bias.mean())

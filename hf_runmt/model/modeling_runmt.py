@@ -68,9 +68,8 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         self.decoder = Stack(config, is_decoder=True)
         self.output_bias = nn.Parameter(torch.zeros(config.vocab_size))
         # The vocabulary mask: each language's tokens, and what is needed to find names in a source.
-        self.language_tokens = nn.Buffer(
-            torch.ones(len(config.languages), config.vocab_size, dtype=torch.bool)
-        )
+        by_language = len(config.languages), config.vocab_size
+        self.language_tokens = nn.Buffer(torch.ones(by_language, dtype=torch.bool))
         self.continues_word = nn.Buffer(torch.zeros(config.vocab_size, dtype=torch.bool))
         self.marks_name = nn.Buffer(torch.zeros(config.vocab_size, dtype=torch.bool))
         # The tokens that are typical of another language. Only diagnostics read this.
@@ -80,6 +79,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
         width = self.config.d_model
+        # The scales are rules of thumb: a token's embedding has length about 1, and a language's half that.
         if isinstance(module, nn.Linear):
             init.normal_(module.weight, std=(3 * module.in_features) ** -0.5)
             init.zeros_(module.bias)
@@ -88,7 +88,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             init.zeros_(module.bias)
         elif module in (self.encoder.positions, self.decoder.positions):
             # Positions are learned, but start as sinusoids so that neighbours begin alike.
-            frequencies = torch.logspace(0, -2, width // 2)
+            frequencies = torch.logspace(0, -2, width // 2)  # 1 to 0.01 radians a position
             angles = torch.arange(self.config.max_position_embeddings)[:, None] * frequencies
             init.copy_(module.weight, torch.cat([angles.sin(), angles.cos()], 1) * width**-0.5)
         elif module is self.embeddings:
@@ -106,7 +106,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
     def allowed_tokens(
         self, ids: Tensor, real: Tensor, targets: Tensor, masked: bool | None = None
     ) -> Tensor:
-        """[rows, vocabulary]: what may be written in each target language, given these sources."""
+        """Which tokens [rows, vocabulary] may be written in each target language, given these sources."""
         if self.config.use_vocabulary_mask if masked is None else masked:
             allowed = self.language_tokens[targets]
             rows, at = in_names(ids, real, self.continues_word, self.marks_name).nonzero(as_tuple=True)
@@ -133,11 +133,10 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
     def encode(self, ids: Tensor, mask: Tensor, languages: Tensor) -> Tensor:
         """Encoder states [rows, length, width]."""
         positions = (mask.cumsum(1) - 1).clamp_(min=0)
-        if (longest := int(positions.max()) + 1) > self.config.max_position_embeddings:
-            raise UserError(
-                f"A sentence has {longest} tokens, and the model takes "
-                f"{self.config.max_position_embeddings}. Split it, or use hf_runmt.Translator, which does."
-            )
+        longest, most = int(positions.max()) + 1, self.config.max_position_embeddings
+        if longest > most:
+            remedy = "Split it, or use hf_runmt.Translator, which does."
+            raise UserError(f"A sentence has {longest} tokens, and the model takes {most}. {remedy}")
         states, packing = self.run_packed([Tokens(ids, mask, positions, languages[:, None])])
         return packing.pad(states)[0]
 
@@ -220,21 +219,16 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             languages.append((block.target or block.source).languages.expand_as(predicted)[predicted])
             weights.append(block.weights[:, None].expand_as(predicted)[predicted])
             owners.append(torch.full_like(labels[-1], index))
-        weight, owner = torch.cat(weights), torch.cat(owners)
+        label, language, weight, owner = map(torch.cat, (labels, languages, weights, owners))
         scale, smoothing = weight.new_tensor([[block.scale, block.smoothing] for block in blocks])[owner].T
+        matrix, bias, parts = self.embeddings.weight, self.output_bias, self._sampled_parts(label, language)
         total, losses = projected_cross_entropy(
-            torch.cat(states),
-            self.embeddings.weight,
-            self.output_bias,
-            torch.cat(labels),
-            smoothing,
-            weight * scale,
-            self._sampled_parts(torch.cat(labels), torch.cat(languages)),
+            torch.cat(states), matrix, bias, label, smoothing, weight * scale, parts
         )
         return total, weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
 
     def _sampled_parts(self, labels: Tensor, languages: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """Each language's predictions choose among its own tokens and a sample of the others."""
+        """The sampled softmax's part for each language: its rows, its own tokens and a sample of others."""
         parts = []
         for language in languages.unique().tolist() if self.config.sampled_softmax < 1 else ():
             rows = (languages == language).nonzero().squeeze(1)
@@ -243,6 +237,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         return parts
 
     def predicting_states(self, blocks: Sequence[Block]) -> Tensor:
+        """The last states [labels, width] at the positions that have a label."""
         states, packing = self.run_packed([block.source for block in blocks])
         if targets := [block.target for block in blocks if block.target is not None]:
             states, packing = self.run_packed(targets, (states, packing))

@@ -73,7 +73,7 @@ def paper_words(text: str, language: str) -> list[str]:
 
 
 def _broken_into_paper_words(text: str, language: str) -> str:
-    """Words that touch get a break between them. Spaces stay as they are, so output needs no detokenising."""
+    """Put a `BREAK` between `paper_words` that touch. Spaces stay, so output needs no detokenising."""
     words = paper_words(text, language)
     base, parts, at = language.partition("-")[0], [], 0
     text = text if base == "zh" else _moses(base)[0].normalize(text)
@@ -129,6 +129,7 @@ def mark(
 
 
 def unmark(text: str) -> str:
+    """Undo `mark`: restore the spacing and the opening capital."""
     as_is = text.startswith(AS_IS)
     text = text.replace(JOIN + " ", "").replace(JOIN, "").replace(AS_IS, "").replace(BREAK, "")
     # A model can spell any byte, and its output must still be one line.

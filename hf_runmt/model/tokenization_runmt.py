@@ -46,15 +46,9 @@ class RunmtTokenizer(TokenizersBackend):
         self._encoding_target = False
         # split_special_tokens keeps a literal "</s>" in a sentence as ordinary text.
         defaults = {**SPECIAL_TOKENS, "split_special_tokens": True, "clean_up_tokenization_spaces": False}
-        super().__init__(
-            languages=self.languages,
-            capitalized=capitalized,
-            src_lang=src_lang,
-            tgt_lang=tgt_lang,
-            moses=moses,
-            without_diacritics=self.without_diacritics,
-            **{**defaults, **kwargs},
-        )
+        kwargs |= {"languages": self.languages, "src_lang": src_lang, "tgt_lang": tgt_lang}
+        kwargs |= {"capitalized": capitalized, "moses": moses, "without_diacritics": self.without_diacritics}
+        super().__init__(**{**defaults, **kwargs})
 
     @classmethod
     def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:

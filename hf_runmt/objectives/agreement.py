@@ -9,6 +9,8 @@ from hf_runmt.objectives.base import Asking, Generating
 
 @dataclass(frozen=True)
 class WithReference(Generating):
+    """An objective that reads source-reference pairs and translates them into `target`."""
+
     source: str
     reference: str
     target: str
@@ -27,9 +29,11 @@ class WithReference(Generating):
 
 @dataclass(frozen=True)
 class ByAgreement(WithReference):
+    """An objective that translates both sides of a pair together, into one agreed sentence."""
+
     @property
     def stream(self) -> str:
-        """RAT and RABT read the same pairs, so one decode answers both."""
+        """One name for RAT and RABT, so that they read the same pairs and one decode answers both."""
         return f"agreement_{'-'.join(self.languages)}"
 
 
@@ -79,7 +83,6 @@ class XBT(WithReference):
     name = "xbt"
 
     def pairs(self, source: Sentences, reference: Sentences) -> Asking:
-        from_source, from_reference = yield [
-            Request([side], self.target, self.search) for side in (source, reference)
-        ]
+        requests = [Request([side], self.target, self.search) for side in (source, reference)]
+        from_source, from_reference = yield requests
         return [Pairs(from_source, reference), Pairs(from_reference, source)]

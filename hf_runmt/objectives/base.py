@@ -1,4 +1,4 @@
-"""What every objective has."""
+"""The base classes of the objectives."""
 
 import dataclasses
 import itertools
@@ -21,9 +21,9 @@ OBJECTIVES: dict[str, type["Objective"]] = {}  # by the name that recipes use
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
-    """A frozen dataclass whose positional fields are languages, and whose other fields are settings.
+    """One task to train on. Its positional fields are languages, and its other fields are settings.
 
-    A subclass gives `name`, `reads` and `pairs`. It never sees the model, the device or the trainer.
+    A subclass is a frozen dataclass with `name`, `reads` and `pairs`. It sees no model, device or trainer.
 
     Attributes:
         weight: A number, or `{round: weight}` with straight lines between the points.
@@ -46,15 +46,10 @@ class Objective:
             OBJECTIVES[cls.name] = cls
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            if not field.kw_only:
-                value = getattr(self, field.name)
-                code = (
-                    canonical_language(value)
-                    if isinstance(value, str)
-                    else tuple(map(canonical_language, value))
-                )
-                object.__setattr__(self, field.name, code)
+        for name in (field.name for field in dataclasses.fields(self) if not field.kw_only):
+            old = getattr(self, name)
+            code = canonical_language(old) if isinstance(old, str) else tuple(map(canonical_language, old))
+            object.__setattr__(self, name, code)
         if len(set(self.languages)) < len(self.languages):
             raise UserError(f"{self.label} names one language twice.")
         weights = list(self.weight.values()) if isinstance(self.weight, dict) else [self.weight]
@@ -80,7 +75,7 @@ class Objective:
 
     @property
     def stream(self) -> str:
-        """Objectives with the same stream and batch limits are given the same sentences."""
+        """The name of its batch stream. The same name and batch limits give the same sentences."""
         return self.label
 
     @property
@@ -100,11 +95,9 @@ class Objective:
 
 @dataclass(frozen=True, kw_only=True)
 class Generating(Objective):
-    """An objective that asks for translations.
+    """An objective that asks for translations, which are made by `search`.
 
-    Attributes:
-        search: How they are made.
-        drop_unusable: Give no weight to those that are empty, loop or run into their length limit.
+    With `drop_unusable`, those that are empty, loop or run into their length limit get no weight.
     """
 
     batch_size: int | None = 32

@@ -10,7 +10,7 @@ from hf_runmt.model.errors import UserError
 
 @dataclass(frozen=True)
 class Noise:
-    """The noise of Lample et al. (2018).
+    """Shuffles, drops and blanks whole words, as Lample et al. (2018) do.
 
     Attributes:
         shuffle: Words are sorted by their position plus a random amount below this.

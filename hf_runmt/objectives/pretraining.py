@@ -11,7 +11,7 @@ from hf_runmt.objectives.base import Objective
 
 
 def corrupt(ids: Tensor, chosen: Tensor, vocabulary: Vocabulary) -> Tensor:
-    """Of the chosen tokens, mask 80%, replace 10% at random and keep 10%."""
+    """Of the chosen tokens, mask 80%, replace 10% at random and keep 10%, as BERT does."""
     action = torch.rand(ids.shape)
     random = vocabulary.ordinary_ids[torch.randint(len(vocabulary.ordinary_ids), ids.shape)]
     return ids.where(~chosen | (action >= 0.9), random.masked_fill(action < 0.8, vocabulary.mask_id))
@@ -19,9 +19,7 @@ def corrupt(ids: Tensor, chosen: Tensor, vocabulary: Vocabulary) -> Tensor:
 
 @dataclass(frozen=True, kw_only=True)
 class Hiding(Objective):
-    """Attributes:
-    share: How much of the text is to be predicted.
-    """
+    """An objective that hides a `share` of the text, and trains the model to predict it."""
 
     share: float = 0.15
 
@@ -47,9 +45,8 @@ def mask_tokens(sides: list[Sentences], share: float) -> Masked:
     segments = torch.repeat_interleave(torch.tensor(widths)).expand_as(ids)
     chosen = (torch.rand(ids.shape) < share) & mask & (ids != vocabulary.eos_id)
     languages = tuple(side.language for side in sides)
-    return Masked(
-        corrupt(ids, chosen, vocabulary), mask, positions, segments, languages, ids.where(chosen, IGNORED)
-    )
+    labels = ids.where(chosen, IGNORED)
+    return Masked(corrupt(ids, chosen, vocabulary), mask, positions, segments, languages, labels)
 
 
 @dataclass(frozen=True)

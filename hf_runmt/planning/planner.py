@@ -1,131 +1,115 @@
-"""Fills in a recipe."""
+"""Fills in what a recipe leaves open."""
 
-import dataclasses
 import math
-from collections.abc import Mapping
+from dataclasses import replace
 
-from hf_runmt.backbones.encoders.weights import encoder_shape
-from hf_runmt.backbones.native.creation import ModelSettings
-from hf_runmt.backbones.pretrained import Base, PretrainedSettings
-from hf_runmt.config.recipe import Method, Recipe
+from hf_runmt.backbones.settings import ModelSettings
+from hf_runmt.config.recipe import Recipe
+from hf_runmt.data.survey import Survey
 from hf_runmt.data.vocabulary import default_vocab_size
-from hf_runmt.evaluation.assessment import EvaluationSettings
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating
 from hf_runmt.planning import sizes
-from hf_runmt.planning.schedules import choose_method, joint_pair, joint_stages, method_stages, share_steps
+from hf_runmt.planning.plans import Plan
+from hf_runmt.planning.schedules import Links, joint_stages, method_stages, share_steps
 from hf_runmt.planning.sizes import Hardware, Size
-from hf_runmt.training.joint.settings import JointSettings
+from hf_runmt.training.joint.stage import JointSettings, JointStage
+from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
-PRETRAINING_WORDS = 100_000_000
-HEADROOM = 3  # With a time budget, the plan has steps enough for a machine this much quicker than guessed.
-POOLED_ROUNDS = 4
-LATER_RATE = 0.43  # The learning rate of later stages, as a share of the first's.
+MLM_WORDS = 100_000_000
+HEADROOM = 3  # With a time budget, a plan has steps for a machine this many times quicker than guessed.
+# The rounds that share a decode (measured in docs/performance.md), and later stages' share of the first rate.
+POOLED_ROUNDS, LATER_RATE = 4, 0.43
 
 
-def plan(recipe: Recipe, words: Mapping[str, int], hardware: Hardware, sentence_words: float = 20) -> Recipe:
-    """Fill in whatever `recipe` leaves open, given about how many words each language and a sentence have."""
-    total = sum(words.values())
+def plan(recipe: Recipe, survey: Survey, hardware: Hardware) -> Plan:
+    """The whole plan for `recipe`, or the error that it would otherwise meet once training had begun."""
+    if recipe.method == "supervised" and recipe.data.parallel:  # It will not read the plain text.
+        survey = replace(survey, corpora=survey.corpora[: len(recipe.data.parallel)])
+    base, words = recipe.pretrained.base, survey.words
+    if base and (fixed := [key for key in recipe.model if key not in base.changeable]):
+        raise UserError(f"{fixed[0]} cannot be changed in {base.name}. Leave it out.")
     # A recipe with its own stages has its own model too, which no time budget makes smaller.
-    size = sizes.size_for(total, None if recipe.stages else recipe.seconds, hardware)
-    vocab_size = recipe.data.vocab_size or min(default_vocab_size(total, len(words)), size.vocabulary)
-    pretrained = PretrainedSettings(**recipe.pretrained) if recipe.pretrained else None
-    filled = dataclasses.replace(
-        recipe,
-        data=dataclasses.replace(recipe.data, vocab_size=vocab_size),
-        training=dict(recipe.training),
-        joint=dict(recipe.joint),
-        evaluation=dataclasses.asdict(EvaluationSettings(**recipe.evaluation)),
-        pretrained=dataclasses.asdict(pretrained) if pretrained else {},
-    )
-    fitting = math.inf  # the steps that there will be time for
-    if not recipe.stages:
-        rate = sizes.pretrained_rate(pretrained, pretrained.bases[0]) if pretrained else size.learning_rate
-        size = dataclasses.replace(
-            size, round_tokens=recipe.round_tokens or size.round_tokens, learning_rate=rate
-        )
-        filled.method = _method(filled, pretrained)
-        steps = sizes.steps_for(filled.method, total, size, hardware)
-        if recipe.seconds:
-            fitting = sizes.steps_within(recipe.seconds, size, vocab_size, hardware)
-            steps = min(
-                HEADROOM * int(fitting), steps * (3 if filled.method in ("supervised", "joint") else 20)
-            )
-        base = pretrained.bases[0] if pretrained else None
-        taken = min(filled.training.get("max_steps", steps), fitting)
-        # MLM needs much text in every language, and the time to read it in half of the run.
-        read = taken * size.step_tokens(hardware) / 2 / len(words)
-        plenty = hardware.accelerated and min(read, *words.values()) >= PRETRAINING_WORDS
-        _add_stages(filled, base, size, steps, words, plenty)
-        _add_model(filled, base, size, taken, words, hardware)
-    if "max_steps" in filled.training:
-        filled.stages = share_steps(filled.stages, filled.training.pop("max_steps"))
-    if filled.joint or filled.stages[-1].joint:
-        joint = JointSettings(
-            **{"pair": filled.joint.get("pair") or joint_pair(filled.data, words), **filled.joint}
-        )
-        filled.joint = dataclasses.asdict(joint)
-        if not recipe.stages and "iteration_sentences" not in recipe.joint and joint.iterations:
-            # Translate no more than an M-step has time to read.
-            likely = min(1, fitting / sum(stage.steps for stage in filled.stages))
-            tokens = likely * filled.stages[-1].steps * joint.batch_tokens * hardware.processes
-            filled.joint["iteration_sentences"] = math.ceil(
-                tokens / joint.iterations / sentence_words / joint.k
-            )
-    filled.model = dict(filled.model) if pretrained else dataclasses.asdict(ModelSettings(**filled.model))
-    return filled
-
-
-def _method(recipe: Recipe, pretrained: PretrainedSettings | None) -> Method:
-    if pretrained and (len(pretrained.init) > 1 or pretrained.bases[0].type == "marian"):
-        recipe.joint.setdefault("separate_models", True)
-    method = recipe.method or ("joint" if recipe.joint else choose_method(recipe.data))
-    if recipe.joint and method != "joint":
-        raise UserError(f"{next(iter(recipe.joint))} is a setting of joint EM, not of --method {method}.")
-    return method
-
-
-def _add_stages(
-    recipe: Recipe, base: Base | None, size: Size, steps: int, words: Mapping[str, int], plenty: bool
-) -> None:
-    data, joint = recipe.data, recipe.joint
-    # A model that translates every language already has no use for a lexicon.
-    fluent = bool(base and all(map(base.translates, data.languages)))
-    if recipe.method == "joint":
-        joint.setdefault("pair", joint_pair(data, words))
-        stages, tokens = joint_stages(data, JointSettings(**joint), size, steps, fluent)
-        joint.setdefault("batch_tokens", tokens)
+    size = sizes.size_for(words.total(), None if recipe.stages else recipe.seconds, hardware)
+    vocabulary = recipe.data.vocab_size or min(default_vocab_size(words.total(), len(words)), size.vocabulary)
+    recipe = replace(recipe, data=replace(recipe.data, vocab_size=vocabulary))
+    size, links = replace(size, vocabulary=vocabulary), Links.of(recipe, survey)
+    if recipe.stages:
+        planned = _with_given_stages(recipe, size, links, survey, hardware)
     else:
-        assert recipe.method is not None
-        stages = method_stages(recipe.method, data, size, steps, plenty and not (base or data.dictionary))
+        planned = _with_new_stages(recipe, size, links, survey, hardware)
+    training = {key: value for key, value in planned.training.items() if key != "max_steps"}
+    return replace(planned, training=training).checked()
+
+
+def _refuse_joint_settings(recipe: Recipe, instead: str) -> None:
+    if recipe.joint:
+        raise UserError(f"{next(iter(recipe.joint))} is a setting of joint EM, and {instead}. Leave it out.")
+
+
+def _with_given_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, hardware: Hardware) -> Plan:
+    """Only the learning rate and joint EM's languages are planned."""
+    base, joint, stages, training = recipe.pretrained.base, JointSettings(), recipe.stages, recipe.training
+    if any(isinstance(stage, JointStage) for stage in stages):
+        joint = JointSettings(recipe.joint.get("pair") or links.joint_pair(survey.words))
+    else:
+        _refuse_joint_settings(recipe, "no stage is marked `joint: true`")
+    shape = base.shape() if base else ModelSettings()
+    if any("learning_rate" not in training | stage.training for stage in stages):
+        rate = sizes.fitted(size, recipe.model.over(shape), recipe.pretrained, hardware).learning_rate
+        training = {"learning_rate": rate, "warmup_steps": sizes.WARMUP} | training
+    stages = share_steps(stages, training["max_steps"]) if "max_steps" in training else stages
+    return Plan.of(replace(recipe, stages=stages, training=training), shape, joint)
+
+
+def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, hardware: Hardware) -> Plan:
+    base, words, given = recipe.pretrained.base, survey.words, recipe.training
+    method = recipe.method or ("joint" if recipe.pretrained.one_way else links.method)
+    if method != "joint":
+        _refuse_joint_settings(recipe, f"the method here is {method}")
+
+    def shape_with(dropout: float) -> ModelSettings:
+        if base:
+            return base.planned_shape(dropout, hardware.accelerated)
+        return sizes.shape(size, recipe.model.get("d_model", size.width), dropout)
+
+    size = sizes.fitted(size, recipe.model.over(shape_with(0)), recipe.pretrained, hardware)
+    size = replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
+    steps, affordable = sizes.steps_for(method, words.total(), size, hardware), math.inf
+    if seconds := recipe.seconds:  # More time buys more steps, but stored pairs are soon learned by heart.
+        affordable = sizes.steps_within(seconds, size, hardware)
+        steps = min(HEADROOM * affordable, steps * (3 if method in ("supervised", "joint") else 20))
+    steps = given.get("max_steps", steps)
+    likely_steps = min(steps, affordable)
+    tokens = likely_steps * size.step_tokens(hardware)
+    # A model that translates every language already has no use for a lexicon.
+    fluent, joint = bool(base and all(map(base.knows, recipe.data.languages))), JointSettings()
+    if method == "joint":
+        pair = recipe.joint.get("pair") or links.joint_pair(words)
+        joint = recipe.joint.over(JointSettings(pair, separate_models=recipe.pretrained.one_way))
+        stages, batch_tokens = joint_stages(links, joint, size, fluent)
+        stages = share_steps(stages, steps)
+        joint = recipe.joint.over(replace(joint, batch_tokens=batch_tokens))
+        if joint.iterations:  # Translate no more than an M-step has time to read.
+            read = likely_steps / steps * stages[-1].steps * joint.batch_tokens * hardware.processes
+            sentences = math.ceil(read / joint.iterations / survey.sentence_words / joint.k)
+            joint = replace(joint, iteration_sentences=sentences)
+    else:  # MLM needs much text in every language, and the time to read it in half of the run.
+        much_text = hardware.accelerated and min(tokens / 2 / len(words), *words.values()) >= MLM_WORDS
+        pretrain = much_text and not (base or recipe.data.dictionary)
+        stages = share_steps(method_stages(method, links, size, pretrain), steps)
     if fluent:
-        stages[0] = dataclasses.replace(stages[0], name="adapting", answers="model")
-    for number, stage in enumerate(stages):
-        if number and "learning_rate" not in recipe.training:
-            stage.training["learning_rate"] = round(size.learning_rate * LATER_RATE, 6)
-        decodes = stage.answers == "model" and any(isinstance(each, Generating) for each in stage.objectives)
-        if decodes and "pooled_rounds" not in recipe.training:
-            stage.training["pooled_rounds"] = POOLED_ROUNDS
-    recipe.stages = stages
+        stages[0] = replace(stages[0], name="adapting", answers="model")
+    stages = [_tuned(stage, stage is stages[0], size, recipe) for stage in stages]
+    training = sizes.training_arguments(size, likely_steps, base, hardware, given) | given
+    shape = shape_with(sizes.dropout_for(method, words, tokens, hardware))
+    return Plan.of(replace(recipe, method=method, stages=stages, training=training), shape, joint)
 
 
-def _add_model(
-    recipe: Recipe, base: Base | None, size: Size, steps: float, words: Mapping[str, int], hardware: Hardware
-) -> None:
-    """Its shape, and the training arguments that depend on that, for about `steps` of training."""
-    assert recipe.method is not None
-    dropout = sizes.dropout_for(recipe.method, words, steps * size.step_tokens(hardware), hardware)
-    shape = (
-        sizes.pretrained_shape(base, dropout, hardware) if base else sizes.shape(size, dropout, recipe.model)
-    )
-    recipe.model = shape | recipe.model
-    width = recipe.model.get("d_model", 0)
-    if base and base.kind != "translator":
-        width = encoder_shape(base, {}).d_model if base.kind == "encoder" else base.config["d_model"]
-    muon = sizes.suits_muon(width, steps) and not base and "optim" not in recipe.training
-    recipe.training = (
-        sizes.training_arguments(size, hardware, width, recipe.training)
-        | ({"muon": True} if muon else {})
-        | recipe.training
-    )
+def _tuned(stage: Stage, first: bool, size: Size, recipe: Recipe) -> Stage:
+    """A planned stage with the training arguments that suit it, but for those that the recipe sets."""
+    training = {} if first else {"learning_rate": round(size.learning_rate * LATER_RATE, 6)}
+    if stage.answers == "model" and any(isinstance(each, Generating) for each in stage.objectives):
+        training["pooled_rounds"] = POOLED_ROUNDS
+    return replace(stage, training={key: training[key] for key in training if key not in recipe.training})

@@ -1,43 +1,39 @@
 """A model's card, written from what is known of its training."""
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from hf_runmt.evaluation import tables
+from hf_runmt.evaluation.account import Account
 from hf_runmt.evaluation.metrics import TITLES
 from hf_runmt.objectives import Objective
 from hf_runmt.publishing.templates import render
-from hf_runmt.translator import SeparateModels, Translator
+from hf_runmt.translator import Translator
 
-CARD = "README.md"
 HERE = 'name = "."'  # The line of a card's example that says where the model is.
 JOINT_CITATION = "Ahmadnia, Aranovich and Dorr 2021"
 
 
 @dataclass
 class Training:
-    """Attributes:
-    stages: The name, steps and objectives of each.
-    data: The languages and number of lines of each corpus.
-    iterations, scores, diagnostics: As a run saves them.
-    dictionaries: The languages and number of entries of each.
+    """What a card says of how a model was made.
+
+    Attributes:
+        stages: The name, steps and objectives of each.
+        data, dictionaries: The languages and number of lines of each corpus, and of each word list.
     """
 
     stages: Sequence[tuple[str, int, Sequence[Objective]]] = ()
     data: Sequence[tuple[Sequence[str], int]] = ()
-    iterations: Sequence[Mapping[str, Any]] = ()
-    scores: Sequence[Mapping[str, Any]] = ()
-    diagnostics: Sequence[Mapping[str, Any]] = ()
     dictionaries: Sequence[tuple[Sequence[str], int]] = ()
+    account: Account = field(default_factory=Account)
 
 
 def model_card(translator: Translator, training: Training) -> ModelCard:
-    config = translator.backbone.model.config
-    base = getattr(config, "pretrained_from", None)
+    account, base = training.account, getattr(translator.backbone.model.config, "pretrained_from", None)
     languages = list(dict.fromkeys(itertools.chain(*translator.directions)))
     results = [
         EvalResult(
@@ -50,13 +46,11 @@ def model_card(translator: Translator, training: Training) -> ModelCard:
             metric_value=round(float(row[name]), 2),
             metric_args={"signature": signature},
         )
-        for row in training.scores
+        for row in account.scores
         for name, signature in row["signatures"].items()
     ]
     metadata = ModelCardData(
-        language=list(
-            dict.fromkeys(code.partition("-")[0] for code in languages)
-        ),  # The Hub takes only these.
+        language=list(dict.fromkeys(code.partition("-")[0] for code in languages)),  # as the Hub takes them
         library_name="transformers",
         pipeline_tag="translation",
         tags=["hf_runmt"],
@@ -66,12 +60,9 @@ def model_card(translator: Translator, training: Training) -> ModelCard:
         eval_results=results or None,
     )
     objectives = [objective for _, _, members in training.stages for objective in members]
-    citations: dict[str, dict[str, None]] = (
-        {JOINT_CITATION: {"joint EM": None}} if training.iterations else {}
-    )
+    citations = {JOINT_CITATION: {"joint EM": None}} if account.iterations else {}
     for objective in filter(lambda objective: objective.citation, objectives):
         citations.setdefault(objective.citation, {})[objective.name] = None
-    shown = tables.scores_table(training.scores), tables.iterations_table(training.iterations)
     text = render(
         "card.md",
         translator,
@@ -79,12 +70,12 @@ def model_card(translator: Translator, training: Training) -> ModelCard:
         here=HERE,
         languages=languages,
         directions=translator.directions,
-        separate=isinstance(translator, SeparateModels),
+        separate=len(translator.backbones) > 1,
         parameters=sum(parameter.numel() for parameter in translator.backbone.model.parameters()),
         base=base,
         training=training,
         citations=citations,
-        tables=[table.markdown() for table in shown if table.rows],
-        problems=list(tables.warnings(training.diagnostics)),
+        tables=[table.markdown() for table in account.tables()],
+        problems=list(tables.warnings(account.diagnostics)),
     )
     return ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n{text}")

@@ -5,7 +5,6 @@ from typing import Any
 
 import jinja2
 
-from hf_runmt.backbones.stock import StockBackbone
 from hf_runmt.evaluation.tables import escaped
 from hf_runmt.translator import Translator
 
@@ -19,13 +18,10 @@ def render(template: str, translator: Translator, example: tuple[str, str], **va
         keep_trailing_newline=True,
     )
     pages.filters |= {"text": escaped, "literal": lambda value: json.dumps(value, ensure_ascii=False)}
-    (source, target), backbone, frame = example, translator.backbone, None
-    if isinstance(backbone, StockBackbone):
-        ids = backbone.frame(source)._replace(prompt=backbone.frame(target).prompt)
-        frame = {key: backbone.tokenizer.convert_ids_to_tokens(part) for key, part in ids._asdict().items()}
+    (source, target), backbone = example, translator.backbone
+    frame = backbone.example_tokens(source, target)
     needs = ["jieba", "opencc"] * any(code.partition("-")[0] == "zh" for code in backbone.languages)
-    needs = ["sentencepiece"] if frame else needs + ["sacremoses"] * backbone.tokenizer.moses
+    needs = ["sentencepiece"] if frame else needs + ["sacremoses"] * getattr(backbone.tokenizer, "moses", 0)
     search = backbone.default_search()
-    return pages.get_template(template).render(
-        source=source, target=target, frame=frame, needs=needs, search=search, **values
-    )
+    values |= {"source": source, "target": target, "frame": frame, "needs": needs, "search": search}
+    return pages.get_template(template).render(values)

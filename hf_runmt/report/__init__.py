@@ -4,7 +4,8 @@ from pathlib import Path
 
 import jinja2
 
-from hf_runmt.files import COMPARISON, REPORT, RUN, write_text
+from hf_runmt.files import write_text
+from hf_runmt.formats import COMPARISON, REPORT, RUN
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import writes_right_to_left
 from hf_runmt.report.contents import comparison_contents, run_contents
@@ -13,9 +14,9 @@ __all__ = ["write_report"]
 
 
 def write_report(folder: Path) -> Path:
-    if (folder / COMPARISON).exists():
+    if COMPARISON.read(folder):
         contents = comparison_contents(folder)
-    elif (folder / RUN).exists():
+    elif RUN.read(folder):
         contents = run_contents(folder)
     else:
         raise UserError(f"{folder} is not the --output_dir of a run or a comparison.")
@@ -27,7 +28,6 @@ def write_report(folder: Path) -> Path:
         lstrip_blocks=True,
     )
     pages.filters["direction"] = lambda language: "rtl" if writes_right_to_left(language) else "auto"
-    write_text(
-        folder / REPORT, pages.get_template("page.html").render(name=folder.resolve().name, **contents)
-    )
+    page = pages.get_template("page.html").render(name=folder.resolve().name, **contents)
+    write_text(folder / REPORT, page)
     return folder / REPORT

@@ -12,7 +12,7 @@ Curves = Mapping[str, Sequence[tuple[float, float]]]
 
 
 def plot(title: str, curves: Curves, marks: Sequence[int] = ()) -> str:
-    """An SVG picture as a data URL. `marks` are the steps at which a stage ends."""
+    """Draw `curves` as an SVG picture in a data URL. `marks` are the steps at which a stage ends."""
     figure = Figure(figsize=(6.4, 3.2))
     axes = figure.add_axes((0.08, 0.14, 0.62, 0.76))
     axes.set_prop_cycle(cycler(linestyle=["-", "--", ":"]) * matplotlib.rcParamsDefault["axes.prop_cycle"])
@@ -24,7 +24,7 @@ def plot(title: str, curves: Curves, marks: Sequence[int] = ()) -> str:
     axes.set_xlabel("step", fontsize=9)
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
-    size = min(8, 130 / len(curves))
+    size = min(8, 130 / len(curves))  # in points, so that a long legend fits the height
     figure.legend(loc="upper left", bbox_to_anchor=(0.71, 0.95), fontsize=size, frameon=False)
     picture = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "hf_runmt"}):

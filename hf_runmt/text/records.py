@@ -1,4 +1,4 @@
-"""Rows of JSON Lines, Parquet and `datasets`."""
+"""Reads sentences from records with named fields: JSON Lines, Parquet and `datasets`."""
 
 import functools
 import json
@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from hf_runmt.model.errors import UserError
-from hf_runmt.text.delimited import names_language
-from hf_runmt.text.reading import read_lines
+from hf_runmt.text.languages import header_columns, named_columns
+from hf_runmt.text.reading import Encoding, Row, read_lines
 
-BATCH_ROWS = 5000
-
+BATCH_ROWS = 5000  # records in memory at once: a judgement
 Record = Mapping[str, Any]
 
 
-def json_records(path: Path, encoding: str) -> Iterator[Record]:
+def json_records(path: Path, encoding: Encoding) -> Iterator[Record]:
     for number, line in enumerate(read_lines(path, encoding), 1):
         if line := line.strip("\ufeff \t"):
             try:
@@ -23,7 +22,8 @@ def json_records(path: Path, encoding: str) -> Iterator[Record]:
             except (ValueError, RecursionError):
                 record = None
             if not isinstance(record, dict):
-                raise UserError(f"{path}, line {number}: this is not a JSON object on one line.")
+                advice = " Save the array as JSON Lines." if line[0] == "[" else ""
+                raise UserError(f"{path}, line {number}: this is not a JSON object on one line.{advice}")
             yield record
 
 
@@ -46,7 +46,7 @@ def dataset_records(dataset: Any) -> Iterator[Record]:
 
 @functools.cache
 def hub_dataset(address: str) -> Any:
-    """`NAME`, `NAME:CONFIG` or `NAME:CONFIG:SPLIT`."""
+    """Load a dataset from the Hub, given as `NAME`, `NAME:CONFIG` or `NAME:CONFIG:SPLIT`."""
     import datasets
 
     name, config, split = [*address.split(":"), "", ""][:3]
@@ -56,23 +56,25 @@ def hub_dataset(address: str) -> Any:
         raise UserError(f"Cannot load hf:{address}: {' '.join(str(error).split())[:300]}") from None
 
 
-def record_rows(
-    records: Iterator[Record], languages: Sequence[str], origin: str
-) -> Iterator[tuple[str, ...]]:
-    """Each language is a key of the record or of its `translation`. A language alone may be called `text`."""
+def record_rows(records: Iterator[Record], languages: Sequence[str], origin: str) -> Iterator[Row]:
+    """Yield each record's text in `languages`, which are its keys or those of its `translation`."""
     keys: list[str] = []
     for number, record in enumerate(records, 1):
         record = record["translation"] if isinstance(record.get("translation"), dict) else record
-        keys = keys or [_key(record, code, len(languages) == 1, origin) for code in languages]
+        keys = keys or _keys(record, languages, origin)
         row: Any = tuple("" if record.get(key) is None else record[key] for key in keys)
         if not all(isinstance(text, str) for text in row):
             raise UserError(f"{origin}, row {number}: {', '.join(keys)} must hold text.")
         yield row
 
 
-def _key(record: Record, code: str, alone: bool, origin: str) -> str:
-    found = [code] if code in record else [key for key in record if names_language(key, code)]
-    found = found or [key for key in ("text", "sentence") if alone and key in record][:1]
-    if len(found) != 1:
-        raise UserError(f"{origin} has no single column for {code}. It has: {', '.join(record)}.")
-    return found[0]
+def _keys(record: Record, languages: Sequence[str], origin: str) -> list[str]:
+    """The key of each language. Plain text may be under `text` or `sentence`, whatever else is there."""
+    text = {key: at for at, key in enumerate(record) if isinstance(record[key], str | None)}
+    if text.keys() >= set(languages):
+        return list(languages)
+    plain: list[str] = [key for key in ("text", "sentence") if key in text]
+    if len(languages) == 1 and plain and not named_columns(list(text), languages):
+        return plain[:1]
+    columns = header_columns(list(record), languages, list(text.values()), origin, keys=True)
+    return [list(record)[at] for at in columns]

@@ -12,7 +12,7 @@ from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.text import records
 from hf_runmt.text.delimited import delimited_rows
-from hf_runmt.text.reading import OPENERS, read_lines, zip_sides
+from hf_runmt.text.reading import OPENERS, Encoding, Row, read_lines, zip_sides
 
 HUB = "hf:"
 _TABLES = (".tsv", ".csv", ".jsonl", ".ndjson", ".json", ".parquet")
@@ -26,9 +26,7 @@ class Table:
     languages: tuple[str, ...]
 
     def __str__(self) -> str:
-        return (
-            str(self.origin) if isinstance(self.origin, Path) else f"the {'-'.join(self.languages)} dataset"
-        )
+        return str(self.origin) if isinstance(self.origin, Path) else f"{'-'.join(self.languages)} dataset"
 
     @property
     def name(self) -> str:
@@ -38,14 +36,10 @@ class Table:
     def file(self) -> Path | None:
         return self.origin if isinstance(self.origin, Path) and not on_hub(self.origin) else None
 
-    def rows(self, encoding: str) -> Iterator[tuple[str, ...]]:
+    def rows(self, encoding: Encoding) -> Iterator[tuple[str, ...]]:
         if self.file is None:
-            dataset = (
-                records.hub_dataset(str(self.origin)[len(HUB) :])
-                if isinstance(self.origin, Path)
-                else self.origin
-            )
-            found = records.dataset_records(dataset)
+            address = isinstance(self.origin, Path) and str(self.origin).removeprefix(HUB)
+            found = records.dataset_records(records.hub_dataset(address) if address else self.origin)
         elif _format(self.file) == ".parquet":
             found = records.parquet_records(self.file)
         elif "json" in _format(self.file):
@@ -57,6 +51,7 @@ class Table:
 
 Source = Path | Table
 Files = dict[str, Source]  # aligned text, by language
+Named = Sequence[tuple[str, Source]]  # the same as pairs, in which a language may repeat
 
 
 def on_hub(path: Path) -> bool:
@@ -79,9 +74,7 @@ def sides(codes: str, given: Any) -> list[tuple[str, Source]]:
         if len(languages) == 1 and _format(given) not in _TABLES and not on_hub(given):
             return [(languages[0], given)]
     elif not isinstance(given, Table) and not hasattr(given, "num_rows"):
-        raise UserError(
-            f"The text for {codes} must be a path or a datasets.Dataset, not {type(given).__name__}."
-        )
+        raise UserError(f"The text for {codes} must be a path or a Dataset, not {type(given).__name__}.")
     elif isinstance(given, dict):
         raise UserError(f"Choose one split of the dataset for {codes}: {', '.join(given)}.")
     table = given if isinstance(given, Table) else Table(given, languages)
@@ -89,18 +82,12 @@ def sides(codes: str, given: Any) -> list[tuple[str, Source]]:
 
 
 def as_given(files: Mapping[str, Source]) -> dict[str, Any]:
-    """The reverse of `sides`."""
-    return {
-        ",".join(source.languages) if isinstance(source, Table) else language: getattr(
-            source, "origin", source
-        )
-        for language, source in files.items()
-    }
+    """Aligned files as a user names them: the reverse of `sides`."""
+    codes = [",".join(getattr(source, "languages", [language])) for language, source in files.items()]
+    return dict(zip(codes, (getattr(source, "origin", source) for source in files.values()), strict=True))
 
 
-def read_rows(
-    given: Sequence[tuple[str, Source]], encoding: str = "utf-8", cut_long: bool = False
-) -> Iterator[tuple[str, ...]]:
+def read_rows(given: Named, encoding: Encoding = "utf-8", cut_long: bool = False) -> Iterator[Row]:
     """A row for each line of aligned `(language, source)`."""
     first = given[0][1]
     if isinstance(first, Table) and list(given) == [(language, first) for language in first.languages]:
@@ -114,9 +101,7 @@ def read_rows(
     return zip_sides(list(itertools.starmap(column, given)), [str(source) for _, source in given])
 
 
-def read_columns(
-    given: Sequence[tuple[str, Source]], encoding: str = "utf-8", most: int | None = None
-) -> list[list[str]]:
+def read_columns(given: Named, encoding: Encoding = "utf-8", most: int | None = None) -> list[list[str]]:
     """The lines of a small aligned set. Rows that are blank on any side are left out."""
     rows = ([line.replace("\ufeff", "") for line in row] for row in read_rows(given, encoding))
     kept = list(itertools.islice((row for row in rows if all(map(str.strip, row))), most))
@@ -125,13 +110,13 @@ def read_columns(
     return [list(column) for column in zip(*kept, strict=True)]
 
 
-def read_aligned(files: Mapping[str, Source], encoding: str = "utf-8") -> dict[str, list[str]]:
+def read_aligned(files: Mapping[str, Source], encoding: Encoding = "utf-8") -> dict[str, list[str]]:
     """A test or validation set, by language."""
     return dict(zip(files, read_columns(list(files.items()), encoding), strict=True))
 
 
 def content_digest(source: Source) -> str:
-    """Identifies text by what it holds, so that a run notices edits and survives a move."""
+    """A hash of what a source holds, so that a run notices edits and survives a move."""
     path = source.file if isinstance(source, Table) else source
     if isinstance(source, Table) and path is None:
         digest = hashlib.sha256()
@@ -141,9 +126,7 @@ def content_digest(source: Source) -> str:
     assert path is not None
     try:
         if path.is_fifo() or path.is_char_device():
-            raise UserError(
-                f"{path} is a pipe or a device, and training reads its text twice. Save it to a file."
-            )
+            raise UserError(f"{path} is a pipe or a device, and training reads it twice. Save it to a file.")
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
@@ -153,10 +136,8 @@ def content_digest(source: Source) -> str:
 def set_names(sources: Sequence[Source]) -> list[str]:
     """A short name for each of several sets, given a source of each."""
     stems = [source.name.partition(".")[0] for source in sources]
-    longer = [
-        f"{Path(str(source)).absolute().parent.name}/{stem}"
-        for source, stem in zip(sources, stems, strict=True)
-    ]
+    folders = [Path(str(source)).absolute().parent.name for source in sources]
+    longer = list(map("{}/{}".format, folders, stems))
     numbered = [f"{stem} {number}" for number, stem in enumerate(stems, 1)]
     return next(names for names in (stems, longer, numbered) if len(set(names)) == len(sources))
 

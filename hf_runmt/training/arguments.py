@@ -2,11 +2,14 @@
 
 import os
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from transformers import Seq2SeqTrainingArguments
 
 from hf_runmt.model.errors import UserError
+
+DEFAULT_SEED = 42  # as in Transformers
+Arguments = dict[str, Any]  # some fields of `RunmtTrainingArguments`
 
 _UNSUPPORTED = {
     "fsdp": "FSDP",
@@ -17,10 +20,14 @@ _UNSUPPORTED = {
 
 
 def refuse_unsupported_launch(args: object = None) -> None:
-    """`accelerate launch` asks for these by the environment. They split a model that decoding needs whole."""
+    """Refuse a split model, from `args` or `accelerate launch`'s environment. Decoding needs it whole."""
     for key, name in _UNSUPPORTED.items():
         if getattr(args, key, None) or os.environ.get(f"ACCELERATE_USE_{key.upper()}", "").lower() == "true":
             raise UserError(f"{name} is not supported. Launch several processes with DDP.")
+
+
+def _setting(default: Any, text: str) -> Any:
+    return field(default=default, metadata={"help": text})
 
 
 @dataclass
@@ -30,40 +37,24 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
     Batch sizes belong to the objectives, so the `per_device_*_batch_size` fields are not used.
     """
 
-    update: Literal["summed", "sequential"] = field(
-        default="summed",
-        metadata={
-            "help": "Sum a round's objectives into one step, or take a step for each, as Li et al. do."
-        },
+    update: Literal["summed", "sequential"] = _setting(
+        "summed", "Sum a round's objectives into one step, or take a step for each, as Li et al. do."
     )
-    pooled_rounds: int = field(
-        default=1, metadata={"help": "Rounds that share one decode, made with the weights at their start."}
-    )
-    muon: bool = field(
-        default=False, metadata={"help": "Update the layers' matrices by Muon, and the rest by AdamW."}
-    )
-    metric_for_best_model: str | None = field(
-        default=None, metadata={"help": "A key of `RunmtTrainer.evaluate`; `score` by default."}
-    )
+    pooled_rounds: int = _setting(1, "Rounds that share one decode, made with the weights at their start.")
+    muon: bool = _setting(False, "Update the layers' matrices by Muon, and the rest by AdamW.")
+    metric_for_best_model: str | None = _setting(None, "A key of the validation scores; `score` by default.")
 
     def __post_init__(self) -> None:
         if self.update not in ("summed", "sequential"):
             raise UserError(f"update must be summed or sequential, not {self.update!r}.")
         if self.max_steps < 1:
-            raise UserError(
-                "Set max_steps to 1 or more. Objectives read several corpora, so there are no epochs."
-            )
+            reason = "Objectives read several corpora, so there are no epochs."
+            raise UserError(f"Set max_steps to 1 or more. {reason}")
         if not (self.learning_rate >= 0 and 0 <= self.label_smoothing_factor < 1):
-            raise UserError(
-                "learning_rate must not be negative, and label_smoothing_factor must be from 0 to below 1."
-            )
-        if (
-            min(self.gradient_accumulation_steps, self.pooled_rounds) < 1
-            or min(self.seed, self.data_seed or 0) < 0
-        ):
-            raise UserError(
-                "gradient_accumulation_steps and pooled_rounds must be at least 1, and seeds at least 0."
-            )
+            raise UserError("learning_rate must be 0 or more, and label_smoothing_factor from 0 to below 1.")
+        lowest_seed = min(self.seed, self.data_seed or 0)
+        if min(self.gradient_accumulation_steps, self.pooled_rounds) < 1 or lowest_seed < 0:
+            raise UserError("gradient_accumulation_steps and pooled_rounds start at 1, and seeds at 0.")
         refuse_unsupported_launch(self)
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "score"

@@ -12,7 +12,7 @@ from accelerate import PartialState
 from torch.optim.lr_scheduler import LambdaLR
 from transformers import TrainerCallback
 
-from hf_runmt.files import read_json, write_json
+from hf_runmt.formats import CLOCK
 from hf_runmt.model.errors import UserError
 
 _NUMBER = r"\s*(\d+(?:\.\d+)?)\s*"
@@ -29,18 +29,18 @@ def seconds_in(duration: str) -> float:
 
 
 class Clock:
-    """Counts the seconds of all a run's attempts, less the work that a kill lost. `path` keeps the count."""
+    """Counts the seconds of all a run's attempts, less the work that a kill lost. It saves in `folder`."""
 
-    def __init__(self, path: Path, began: float) -> None:
-        saved = read_json(path, {"spent": 0, "parts": {}})
-        self._path, self._zero, self.parts = path, began - saved["spent"], saved["parts"]
+    def __init__(self, folder: Path, began: float) -> None:
+        saved = CLOCK.read(folder) or {"spent": 0, "parts": {}}
+        self._folder, self._zero, self.parts = folder, began - saved["spent"], saved["parts"]
 
     def now(self) -> float:
         return time.monotonic() - self._zero
 
     def save(self) -> None:
         if PartialState().is_main_process:
-            write_json(self._path, {"spent": self.now(), "parts": self.parts})
+            CLOCK.write(self._folder, {"spent": self.now(), "parts": self.parts})
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ class FiniteGradients(TrainerCallback):
     Processes have averaged their gradients by now, so they all decide alike.
     """
 
-    PATIENCE, FP16_PATIENCE = 5, 25  # fp16 finds its loss scale by overflowing.
+    PATIENCE, FP16_PATIENCE = 5, 25  # steps, by rule of thumb. fp16 finds its loss scale by overflowing.
 
     def __init__(self) -> None:
         self.culprit, self._skipped = "", 0
@@ -73,14 +73,8 @@ class Progress(TrainerCallback):
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._began, self._first_step = time.monotonic(), self._reached(state)
         hidden = args.disable_tqdm or not state.is_world_process_zero or not sys.stderr.isatty()
-        self._bar = tqdm(
-            desc=self._title,
-            total=state.max_steps,
-            initial=self._first_step,
-            unit="step",
-            disable=hidden,
-            smoothing=0.02,
-        )
+        style = {"desc": self._title, "unit": "step", "smoothing": 0.02}  # The pace is of about 50 steps.
+        self._bar = tqdm(total=state.max_steps, initial=self._first_step, disable=hidden, **style)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._bar.update(self._reached(state) - self._bar.n)
@@ -88,16 +82,15 @@ class Progress(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if not state.is_world_process_zero:
             return
-        where = f"{self._title}: step {state.global_step}/{state.max_steps}"
-        reached = self._reached(state)
-        if reached > state.global_step:
-            where = f"{self._title}: step {state.global_step}, {reached / state.max_steps:.0%} of its time"
+        reached, total = self._reached(state), state.max_steps
+        progress = f", {reached / total:.0%} of its time" if reached > state.global_step else f"/{total}"
+        where = f"{self._title}: step {state.global_step}{progress}"
         if "eval_score" in logs:
             tqdm.write(f"{where}, validation score {logs['eval_score']:.1f}", sys.stderr)
         elif "loss" in logs and self._bar.disable:
             pace = (time.monotonic() - self._began) / max(1, reached - self._first_step)
-            left = tqdm.format_interval(pace * (state.max_steps - reached))
-            tqdm.write(f"{where}, loss {logs['loss']:.2f}, {left} left", sys.stderr)
+            remaining = tqdm.format_interval(pace * (total - reached))
+            tqdm.write(f"{where}, loss {logs['loss']:.2f}, {remaining} left", sys.stderr)
         elif "loss" in logs:
             self._bar.set_postfix_str(f"loss {logs['loss']:.2f}")
 

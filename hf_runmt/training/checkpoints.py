@@ -1,19 +1,24 @@
 """Checkpoints that appear whole, and a stop that saves one first."""
 
 import contextlib
+import logging
 import shutil
 import signal
 import threading
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from transformers import Seq2SeqTrainer, TrainerCallback
 
-from hf_runmt.files import commit
+from hf_runmt.backbones.loading import follow_umask
+from hf_runmt.files import commit, listed, read_json
 from hf_runmt.model.errors import Stopped, UserError
+
+logger = logging.getLogger(__name__)
 
 DRAFTS = ".saving"
 
@@ -24,13 +29,35 @@ torch.serialization.register_package(
 
 
 def checkpoints(folder: Path) -> list[Path]:
-    """Oldest first."""
+    """The checkpoints in a trainer's output folder, oldest first."""
     found = (path for path in folder.glob("checkpoint-*") if path.name.partition("-")[2].isdigit())
     return sorted(found, key=lambda path: int(path.name.partition("-")[2]))
 
 
+def newest_whole(folder: Path) -> str | None:
+    """The checkpoint to resume from. Later ones that a bad copy or disk has cut short are deleted."""
+    for checkpoint in reversed(checkpoints(folder)):
+        paths = [*listed(checkpoint), *(checkpoint / name for name in ("optimizer.pt", "trainer_state.json"))]
+        if all(map(_is_whole, paths)) and any(path.suffix == ".safetensors" for path in paths):
+            return str(checkpoint)
+        logger.warning("%s is damaged, so training resumes from the point before it.", checkpoint)
+        discard(checkpoint)
+    return None
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        if path.suffix == ".safetensors":
+            safe_open(path, "pt")
+        elif path.suffix == ".json":
+            return read_json(path) is not None
+    except (SafetensorError, ValueError):
+        return False
+    return path.suffix not in (".pt", ".pth") or zipfile.is_zipfile(path)
+
+
 def discard(checkpoint: Path) -> None:
-    """It loses its name first, so that a kill cannot leave part of it under that name."""
+    """Delete a checkpoint. It is renamed first, so that a kill cannot leave part of it under its name."""
     drafts = checkpoint.parent / DRAFTS
     shutil.rmtree(drafts, ignore_errors=True)
     checkpoint.replace(drafts)
@@ -44,7 +71,7 @@ def discard_all(folder: Path) -> None:
 
 
 class CheckpointingTrainer(Seq2SeqTrainer):
-    """The parent writes checkpoints in place, and then resumes from one that was cut short."""
+    """A trainer that writes each checkpoint aside and then renames it. The parent writes in place."""
 
     _drafting = False
 
@@ -52,6 +79,10 @@ class CheckpointingTrainer(Seq2SeqTrainer):
         """On SIGTERM or Ctrl-C, ends the round, saves and raises `Stopped`. A second Ctrl-C stops at once."""
         with self.stopper.listening():
             return super().train(*args, **kwargs)
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        super()._save(output_dir, state_dict)
+        follow_umask(Path(output_dir or self.args.output_dir))
 
     def _get_output_dir(self, trial: Any) -> str:
         folder = super()._get_output_dir(trial)
@@ -97,16 +128,15 @@ class CheckpointingTrainer(Seq2SeqTrainer):
 
 
 class Stopper(TrainerCallback):
-    """All processes stop at the same step, whichever of them was signalled."""
+    """Saves and stops on a signal. All processes stop at the same step, whichever was signalled."""
 
     def __init__(self, accelerator: Any) -> None:
         self._accelerator, self._signal, self._agreed = accelerator, 0, 0
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        numbers = (
-            [signal.SIGINT, signal.SIGTERM] if threading.current_thread() is threading.main_thread() else []
-        )
+        main = threading.current_thread() is threading.main_thread()
+        numbers = [signal.SIGINT, signal.SIGTERM] if main else []
         self._signal = self._agreed = 0
         before = {number: signal.signal(number, self._hear) for number in numbers}
         try:
@@ -126,9 +156,8 @@ class Stopper(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._agreed = self._signal
         if args.world_size > 1:
-            self._agreed = int(
-                self._accelerator.gather(torch.tensor([self._signal], device=args.device)).max()
-            )
+            heard = self._accelerator.gather(torch.tensor([self._signal], device=args.device))
+            self._agreed = int(heard.max())
         control.should_save |= bool(self._agreed)
 
     def on_save(self, *_: Any, **__: Any) -> None:

@@ -10,26 +10,27 @@ import torch
 from accelerate import Accelerator
 from transformers import Seq2SeqTrainingArguments
 
+from hf_runmt.answerers import Answerer
 from hf_runmt.backbones.base import Term
 from hf_runmt.data.batches import Batch, Pairs, Vocabulary
 from hf_runmt.data.batching import BatchStream
 from hf_runmt.data.corpora import Corpus
-from hf_runmt.decoding import Responder
 from hf_runmt.objectives import Generating, Objective
 from hf_runmt.training.rounds import Timetable, answer_all
 
 Key = tuple[int, int, int]  # the numbers of a round, an objective and a micro-batch
+Batches = dict[Key, Sequence[Batch]]
 
 
 @dataclasses.dataclass
 class MicroBatch:
-    """Terms, and the objective behind each."""
+    """The terms of one micro-batch's loss, and the objective behind each."""
 
     terms: list[Term]
     objectives: list[Objective]
 
     def passes(self, tokens: int) -> list["MicroBatch"]:
-        """Parts with about `tokens` targets each, whose losses add up to this one's."""
+        """Split it into parts of about `tokens` target tokens, whose losses add up to this one's."""
         parts: list[MicroBatch] = []
         room = -1
         for term, objective in zip(self.terms, self.objectives, strict=True):
@@ -63,27 +64,25 @@ class Reader(NamedTuple):
 
 
 class Feed:
-    """Everything that it yields follows from the weights, the seeds, the process and the step number."""
+    """Makes micro-batches, which depend only on the weights, the seeds, the process and the step."""
 
     def __init__(
         self,
         readers: Sequence[Reader],
         vocabulary: Vocabulary,
-        respond: Responder,
+        answerer: Answerer,
         args: Seq2SeqTrainingArguments,
         accelerator: Accelerator,
     ) -> None:
         self._objectives = [reader.objective for reader in readers]
-        self._respond, self._args, self._accelerator = respond, args, accelerator
-        summed = getattr(args, "update", "summed") == "summed"
-        self.timetable = Timetable(
-            self._objectives, summed, args.max_steps, getattr(args, "pooled_rounds", 1)
-        )
+        self._answerer, self._args, self._accelerator = answerer, args, accelerator
+        summed, pooled = getattr(args, "update", "summed") == "summed", getattr(args, "pooled_rounds", 1)
+        self.timetable = Timetable(self._objectives, summed, args.max_steps, pooled)
         seed = args.seed if args.data_seed is None else args.data_seed
         self._streams = [reader.stream(vocabulary, seed) for reader in readers]
 
     def starting_at(self, step: int) -> Iterator[MicroBatch]:
-        """Lazy, so that each decode uses the weights left by the round before it."""
+        """Yield micro-batches from `step` on, lazily, so that each decode uses the latest weights."""
         timetable = self.timetable
         while step < self._args.max_steps:
             first, done = timetable.locate(step)
@@ -94,18 +93,17 @@ class Feed:
                 yield from self._micro_batches(number, update, batches)
                 step += 1
 
-    def _batches(self, rounds: Mapping[int, list[list[int]]]) -> dict[Key, Sequence[Batch]]:
+    def _batches(self, rounds: Mapping[int, list[list[int]]]) -> Batches:
         args, repeats = self._args, self._args.gradient_accumulation_steps
-        torch.manual_seed(
-            int(np.random.SeedSequence([args.seed, min(rounds), args.process_index]).generate_state(1)[0])
-        )
+        entropy = np.random.SeedSequence([args.seed, min(rounds), args.process_index])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
         started = {}
         for number, micro in itertools.product(rounds, range(repeats)):
             position = (number * repeats + micro) * args.world_size + args.process_index
             for index in itertools.chain(*rounds[number]):
                 started[number, index, micro] = self._objectives[index].pairs(*self._streams[index][position])
         with self._accelerator.autocast():
-            batches = dict(zip(started, answer_all(list(started.values()), self._respond), strict=True))
+            batches = dict(zip(started, answer_all(list(started.values()), self._answerer), strict=True))
         for (_, index, _), made in batches.items():
             objective = self._objectives[index]
             for batch in made:
@@ -113,30 +111,21 @@ class Feed:
                     batch.weights = batch.weights * batch.usable
         return batches
 
-    def _micro_batches(
-        self, number: int, update: Sequence[int], batches: dict[Key, Sequence[Batch]]
-    ) -> Iterator[MicroBatch]:
-        """Each term is a mean over its tokens in all micro-batches and processes together."""
+    def _micro_batches(self, number: int, update: Sequence[int], batches: Batches) -> Iterator[MicroBatch]:
+        """One step's micro-batches. Each term is a mean over its tokens in all of them, on all processes."""
         args, repeats = self._args, self._args.gradient_accumulation_steps
-        rows = [
-            [batch for index in update for batch in batches[number, index, micro]] for micro in range(repeats)
-        ]
+        rows = [[batch for i in update for batch in batches[number, i, micro]] for micro in range(repeats)]
         owners = [self._objectives[index] for index in update for _ in batches[number, index, 0]]
         counts: Any = torch.tensor([[batch.token_count for batch in row] for row in rows]).sum(0)
         if args.world_size > 1:
             counts = self._accelerator.reduce(counts.to(args.device), "sum")
         # The trainer and DDP average over micro-batches and processes; these terms must add up.
-        scales = [
-            float(owner.weight_at(number)) * repeats * args.world_size / count if count else 0.0
-            for owner, count in zip(owners, counts.tolist(), strict=True)
-        ]
+        weights = (float(owner.weight_at(number)) * repeats * args.world_size for owner in owners)
+        scales = [w / count if count else 0.0 for w, count in zip(weights, counts.tolist(), strict=True)]
         for row in rows:
-            terms = [
-                Term(batch, scale, self._smoothing(batch)) for batch, scale in zip(row, scales, strict=True)
-            ]
+            terms = [self._term(batch, scale) for batch, scale in zip(row, scales, strict=True)]
             yield MicroBatch(terms, owners)
 
-    def _smoothing(self, batch: Batch) -> float:
-        if not isinstance(batch, Pairs):
-            return 0.0
-        return self._args.label_smoothing_factor if batch.smoothing is None else batch.smoothing
+    def _term(self, batch: Batch, scale: float) -> Term:
+        smoothing = batch.smoothing if isinstance(batch, Pairs) else 0.0
+        return Term(batch, scale, self._args.label_smoothing_factor if smoothing is None else smoothing)

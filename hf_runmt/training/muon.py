@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-MOMENTUM = 0.95
+MOMENTUM = 0.95  # This and the polynomial are Jordan et al.'s.
 # An odd polynomial that is steep at 0. Five applications take every singular value to about 1.
 POLYNOMIAL, APPLICATIONS = (3.4445, -4.775, 2.0315), 5
 ADAM_SIZE = 0.2  # The root mean square of AdamW's updates, so that one learning rate suits both.
 
 
 def orthogonalized(matrices: Tensor) -> Tensor:
-    """[count, rows, columns], with no more rows than columns, by Newton-Schulz iteration."""
+    """Bring the singular values of wide `matrices` [count, rows, columns] near to 1, by Newton-Schulz."""
     linear, cubic, quintic = POLYNOMIAL
     matrices = matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-7)
     for _ in range(APPLICATIONS):
@@ -24,11 +24,9 @@ def orthogonalized(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.AdamW):
-    """Torch's own Muon takes matrices only, and always multiplies in bf16, which most CPUs emulate.
+    """AdamW with the given `options`, except that linear layers get updates orthogonalised in dtype `kind`.
 
-    Args:
-        kind: The type in which updates are orthogonalised.
-        options: Those of AdamW.
+    Torch's own Muon takes matrices only, and always multiplies in bf16, which most CPUs emulate.
     """
 
     def __init__(self, model: nn.Module, kind: torch.dtype, **options: Any) -> None:
@@ -52,10 +50,7 @@ class Muon(torch.optim.AdamW):
             if weight.grad is None:
                 continue
             if not (state := self.state[weight]):
-                state |= {
-                    "momentum": torch.zeros_like(weight),
-                    "step": torch.zeros(()),
-                }  # AdamW loads a step.
+                state.update(momentum=torch.zeros_like(weight), step=torch.zeros(()))  # AdamW loads a step.
             ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
             weight.grad = None  # so that AdamW passes it by
             wide = (weight, ahead) if len(weight) <= weight.shape[1] else (weight.T, ahead.T)

@@ -1,20 +1,20 @@
 """Gives the trainers the card and the upload of `hf-runmt publish`."""
 
 import copy
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from transformers import Seq2SeqTrainer
 
 from hf_runmt.backbones.lora import merged
-from hf_runmt.publishing.cards import CARD, Training, model_card
+from hf_runmt.formats import CARD
+from hf_runmt.publishing.cards import Training, model_card
 from hf_runmt.publishing.hub import staged, upload
 from hf_runmt.translator import Translator
 
 
 class PublishingTrainer(Seq2SeqTrainer):
-    """The parent would upload its whole output folder, prepared text included, to a public place."""
+    """A trainer that uploads the model alone. The parent would make its whole output folder public."""
 
     def describe_training(self) -> Training:
         raise NotImplementedError
@@ -42,22 +42,10 @@ class PublishingTrainer(Seq2SeqTrainer):
         args = self.args
         repo = args.hub_model_id or Path(args.output_dir).absolute().name
         private = (args.hub_private_repo if private is None else private) is not False
-        with tempfile.TemporaryDirectory() as name:
-            model = merged(copy.deepcopy(self.model)) if hasattr(self.model, "peft_config") else self.model
-            model.save_pretrained(name)
-            self.processing_class.save_pretrained(name)
-            model_card(Translator(model, self.processing_class), self.describe_training()).save(
-                Path(name) / CARD
-            )
-            with staged(Path(name), repo) as stage:
-                return upload(
-                    stage,
-                    repo,
-                    private,
-                    token or args.hub_token,
-                    commit_message,
-                    revision or args.hub_revision,
-                )
+        model = merged(copy.deepcopy(self.model)) if hasattr(self.model, "peft_config") else self.model
+        translator, token = Translator(model, self.processing_class), token or args.hub_token
+        with staged(translator, model_card(translator, self.describe_training()), repo) as stage:
+            return upload(stage, repo, private, token, commit_message, revision or args.hub_revision)
 
     def init_hf_repo(self, *_: Any, **__: Any) -> None:
         """The repository is made by the first push."""

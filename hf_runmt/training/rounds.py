@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from hf_runmt.answerers import Answerer
 from hf_runmt.data.batches import Batch, Hypotheses, Request
-from hf_runmt.decoding import Responder
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Objective
 
 
-def answer_all(started: Sequence[Any], respond: Responder) -> list[Sequence[Batch]]:
-    """Finish calls of `Objective.pairs`. Those that ask again after a reply share a further wave."""
+def answer_all(started: Sequence[Any], answerer: Answerer) -> list[Sequence[Batch]]:
+    """Run calls of `Objective.pairs` to their batches, answering their requests together, in waves."""
     results = list(started)
     replies: dict[int, Any] = {i: None for i, call in enumerate(started) if isinstance(call, Generator)}
     while replies:
@@ -23,7 +23,7 @@ def answer_all(started: Sequence[Any], respond: Responder) -> list[Sequence[Batc
             except StopIteration as stop:
                 results[index] = stop.value
         wave = [request for ask in asked.values() for request in ([ask] if isinstance(ask, Request) else ask)]
-        answers = dict(zip(wave, _answer_once_each(wave, respond), strict=True))
+        answers = dict(zip(wave, _answer_once_each(wave, answerer), strict=True))
         replies = {
             index: answers[ask] if isinstance(ask, Request) else [answers[request] for request in ask]
             for index, ask in asked.items()
@@ -31,10 +31,10 @@ def answer_all(started: Sequence[Any], respond: Responder) -> list[Sequence[Batc
     return results
 
 
-def _answer_once_each(requests: Sequence[Request], respond: Responder) -> list[Hypotheses]:
+def _answer_once_each(requests: Sequence[Request], answerer: Answerer) -> list[Hypotheses]:
     keys = [request.key() for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
-    answers = dict(zip(distinct, respond(list(distinct.values())) if distinct else [], strict=True))
+    answers = dict(zip(distinct, answerer(list(distinct.values())) if distinct else [], strict=True))
     return [answers[key].following(request.sources[0]) for key, request in zip(keys, requests, strict=True)]
 
 
@@ -49,10 +49,8 @@ class Timetable:
         for objective in objectives:
             active += objective.weight_at(rounds) > 0
         self._ends = (np.minimum(active, 1) if summed else active).cumsum()
-        if self._ends[-1] < steps:
-            raise UserError(
-                f"Every objective has weight 0 after step {self._ends[-1]}, but there are {steps} steps."
-            )
+        if (last := self._ends[-1]) < steps:
+            raise UserError(f"Every objective has weight 0 after step {last}, but there are {steps} steps.")
 
     def locate(self, step: int) -> tuple[int, int]:
         """The round that the step numbered `step`, from 0, belongs to, and its place in that round."""
@@ -61,17 +59,15 @@ class Timetable:
 
     def pooled_from(self, number: int) -> range:
         """The round `number`, and the later ones that share its decode."""
-        return range(
-            number, min((number // self._pooled + 1) * self._pooled, self.locate(self._steps - 1)[0] + 1)
-        )
+        last_round, _ = self.locate(self._steps - 1)
+        return range(number, min((number // self._pooled + 1) * self._pooled, last_round + 1))
 
     def begins_pool(self, step: int) -> bool:
+        """Whether `step` is the first of the rounds that share a decode."""
         number, done = self.locate(step)
         return not done and (not step or self.locate(step - 1)[0] // self._pooled < number // self._pooled)
 
     def updates(self, number: int) -> list[list[int]]:
         """For each step of a round, the indices of its objectives."""
-        active = [
-            index for index, objective in enumerate(self._objectives) if objective.weight_at(number) > 0
-        ]
+        active = [i for i, objective in enumerate(self._objectives) if objective.weight_at(number) > 0]
         return [active] if self._summed else [[index] for index in active]

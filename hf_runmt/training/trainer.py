@@ -4,7 +4,7 @@ import collections
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -13,19 +13,19 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 from transformers import PrinterCallback, ProgressCallback, Seq2SeqTrainingArguments
 
-from hf_runmt.backbones import Backbone, NativeBackbone, backbone_for
+from hf_runmt.answerers import Answerer, ByModel, WordByWord
+from hf_runmt.answerers.wrappers import Remembering, Shared
+from hf_runmt.backbones import Backbone, backbone_for
+from hf_runmt.backbones.native.family import NativeBackbone
 from hf_runmt.backbones.native.products import fast_products
 from hf_runmt.data.batches import Pairs
 from hf_runmt.data.corpora import Corpora
-from hf_runmt.decoding import Engine, Responder, WordByWord
 from hf_runmt.evaluation.diagnostics import diagnose, diagnose_masked
-from hf_runmt.evaluation.remembering import Remembering
 from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
 from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating, Objective, Supervised
-from hf_runmt.objectives.noise import Noise
 from hf_runmt.publishing.cards import Training
 from hf_runmt.training.arguments import RunmtTrainingArguments, refuse_unsupported_launch
 from hf_runmt.training.budget import Pacer
@@ -34,13 +34,13 @@ from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
 from hf_runmt.training.muon import Muon
 from hf_runmt.training.pushing import PublishingTrainer
-from hf_runmt.training.sharing import SharedTranslator
 from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
 
-DIAGNOSED_LINES = 100
-CPU_PASS, GPU_PASS = 1100, 8192  # target tokens in a pass; a model narrower than 256 takes more
+DIAGNOSED_LINES = 100  # of each validation set, which keeps a validation to seconds
+# Target tokens in a forward pass, at width 256 or more. Rules of thumb, which bound its memory.
+CPU_PASS, GPU_PASS = 1100, 8192
 
 
 class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
@@ -49,7 +49,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
     The optimiser, schedule, precision, logging, checkpoints and processes are those of the parent.
 
     Args:
-        respond: Answers the objectives' requests in place of the model.
+        answerer: Answers the objectives' requests in place of the model.
         title: Shown with the progress.
     """
 
@@ -60,20 +60,16 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         backbone: Backbone,
         args: Seq2SeqTrainingArguments,
         readers: Sequence[Reader],
-        respond: Responder | None = None,
+        answerer: Answerer | None = None,
         title: str = "training",
         **options: Any,
     ) -> None:
         _check(backbone, readers)
         if options.get("compute_metrics"):
-            raise UserError(
-                "This trainer scores its own translations. compute_metrics is for a stock Seq2SeqTrainer."
-            )
+            raise UserError("compute_metrics is for a stock Seq2SeqTrainer. This one has its own scores.")
         backbone.model.config.directions = getattr(backbone.model.config, "directions", [])
         refuse_unsupported_launch(args)
-        if (
-            args.ddp_find_unused_parameters is None
-        ):  # Masked text skips the decoder, and other families drop layers.
+        if args.ddp_find_unused_parameters is None:  # Masked text skips the decoder, and others drop layers.
             whole = isinstance(backbone, NativeBackbone) and all(o.makes != "masked" for o, _ in readers)
             args.ddp_find_unused_parameters = not whole
         args.ignore_data_skip = True  # Batches are found from the step number, so none need replaying.
@@ -82,7 +78,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
             args._n_gpu = 1
             logger.warning("Using one GPU. To use them all, start with accelerate launch or torchrun.")
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
-        self._feed = Feed(readers, backbone.vocabulary, respond or Engine(backbone), args, self.accelerator)
+        self._feed = Feed(readers, backbone.vocabulary, answerer or ByModel(backbone), args, self.accelerator)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
         read = {id(corpus): corpus for reader in readers for corpus in reader.corpora}
         self._data = [(corpus.languages, len(corpus)) for corpus in read.values()]
@@ -127,7 +123,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
             else:
                 known = self.model.config.masked_languages
                 known += [language for language in term.batch.languages if language not in known]
-        *first, last = micro.passes(tokens * max(1, 256 // self.model.config.d_model))
+        *first, last = micro.passes(tokens * max(1, 256 // self.model.config.hidden_size))
         losses = []
         for part in first:
             with self.accelerator.no_sync(model):
@@ -146,9 +142,8 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
 
     def _note_pairs(self, objective: Objective, pairs: Pairs) -> None:
         if isinstance(objective, Generating):
-            self._sums[f"unusable/{objective.label}"] += torch.tensor(
-                [(~pairs.usable).sum(), len(pairs.usable)]
-            )
+            usable = pairs.usable
+            self._sums[f"unusable/{objective.label}"] += torch.tensor([(~usable).sum(), len(usable)])
         trained = self.model.config.directions
         direction = [pairs.source.language, pairs.target.language]
         if direction[0] != direction[1] and direction not in trained:
@@ -173,30 +168,31 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
     ) -> dict[str, float]:
         """Score every trained direction, and look for signs of failure. See `validate` and `diagnose`."""
         sets = self.eval_dataset if eval_dataset is None else eval_dataset
-        translator = Remembering(SharedTranslator(Translator(self.model, self.backbone.tokenizer)))
+        translator = Translator(Remembering(Shared(ByModel(self.backbone))))
         beams = num_beams or self.args.generation_num_beams or 1
         translates = any(objective.translates for objective in self.objectives)
         with self.accelerator.autocast():
             scores = validate(translator, sets, beams) if translates else {}
-            rows = (
-                diagnose(translator, sets, DIAGNOSED_LINES, beams)
-                if translates
-                else diagnose_masked(self.backbone, sets, DIAGNOSED_LINES)
-            )
+            if translates:
+                rows = diagnose(translator, sets, DIAGNOSED_LINES, beams)
+            else:
+                rows = diagnose_masked(self.backbone, sets, DIAGNOSED_LINES)
         for row in rows:
             where = "-".join(row[key] for key in ("source", "target") if key in row)
             scores |= {f"{name}_{where}": row[name] for name in DIAGNOSTICS if name in row}
         self._warn(rows)
+        if "score" not in scores and self.args.metric_for_best_model in ("score", "eval_score"):
+            # There was too little text to hold any out, so the latest weights are kept.
+            self.args.metric_for_best_model, self.args.load_best_model_at_end = None, False
         # Every process must choose the same checkpoint, however its hardware rounds.
-        metrics = {
-            f"{metric_key_prefix}_{name}": value for name, value in broadcast_object_list([scores])[0].items()
-        }
+        (scores,) = broadcast_object_list([scores])
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in scores.items()}
         self.log(dict(metrics))
         self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
     def _warn(self, diagnostics: Sequence[dict[str, Any]]) -> None:
-        """A young model fails in passing, so a problem is named when it shows for the second time running."""
+        """Name each problem that shows for the second time running. A young model fails once in passing."""
         failing = {(route(row), row["problem"]): row for row in diagnostics if "problem" in row}
         self._failing = {key: self._failing.get(key, 0) + 1 for key in failing}
         if self.is_world_process_zero():
@@ -211,7 +207,8 @@ class RunmtTrainer(RoundTrainer):
 
     Args:
         train_dataset: What `prepare` returned. Its tokenizer is the model's.
-        lexicon: Answers the objectives' requests in place of the model.
+        lexicon: Answers the objectives' requests word by word, in place of the model.
+        answerer: Makes any other teacher, given the model's backbone.
         eval_dataset: Aligned sets, each `{language: lines}`. By default, those that `prepare` kept.
     """
 
@@ -223,6 +220,7 @@ class RunmtTrainer(RoundTrainer):
         train_dataset: Corpora,
         objectives: Sequence[Objective],
         lexicon: Lexicon | None = None,
+        answerer: Callable[[Backbone], Answerer] = ByModel,
         eval_dataset: Sequence[Mapping[str, Sequence[str]]] | None = None,
         **options: Any,
     ) -> None:
@@ -231,9 +229,7 @@ class RunmtTrainer(RoundTrainer):
             backbone,
             args,
             [Reader(objective, train_dataset.covering(objective.reads)) for objective in objectives],
-            WordByWord(lexicon, backbone.positions - 1, sample=True, noise=Noise(blank=0))
-            if lexicon
-            else None,
+            WordByWord(backbone, lexicon, teaching=True) if lexicon else answerer(backbone),
             train_dataset=train_dataset,
             eval_dataset=train_dataset.validation if eval_dataset is None else eval_dataset,
             **options,
@@ -245,20 +241,13 @@ def _check(backbone: Backbone, readers: Sequence[Reader]) -> None:
         raise UserError("There is nothing to train. Give at least one objective.")
     for objective, corpora in readers:
         if objective.makes not in backbone.trains:
-            raise UserError(
-                f"Models of type {backbone.model.config.model_type} cannot train {objective.name}."
-            )
+            raise UserError(f"A {backbone.model.config.model_type} model cannot train {objective.name}.")
         for language in objective.languages:
             backbone.find(language)
         both_ways = not isinstance(objective, Supervised)
-        if not all(
-            backbone.serves(*pair)
-            for pair in itertools.product(objective.languages, repeat=2)
-            if both_ways or pair == objective.reads
-        ):
-            raise UserError(
-                f"This model translates in one direction only, and cannot train {objective.label}."
-            )
+        ways = itertools.product(objective.languages, repeat=2)
+        if not all(backbone.serves(*pair) for pair in ways if both_ways or pair == objective.reads):
+            raise UserError(f"This model has one direction only, so it cannot train {objective.label}.")
         if (longest := max(len(corpus.rows_by_length) for corpus in corpora) - 1) >= backbone.positions:
             raise UserError(
                 f"The data has sentences of {longest} tokens, and the model takes {backbone.positions - 1}. "

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import pytest
@@ -8,14 +9,15 @@ from transformers import AutoModel
 
 from hf_runmt import DataSettings, Translator, prepare
 from hf_runmt.backbones.encoders.vocabulary import encoder_pieces
-from hf_runmt.backbones.start import starts
+from hf_runmt.backbones.start import PretrainedSettings, Start
 
 REAL = ["FacebookAI/xlm-roberta-base", "google-bert/bert-base-multilingual-cased"]
 ODD = ["L'été, «déjà» 1990: 3% & 😀 ᐃᓄᒃᑎᑐᑦ!", "a literal </s> or <0x41> or <pad>", "我喜欢 café。"]
 
 
 def imported(name, data, folder, model=(), **settings):
-    (start,) = starts(data, dict(model), {"init": (str(name),), **settings}, {"": []}).values()
+    pretrained = PretrainedSettings((str(name),), **settings)
+    start = Start(data, dataclasses.replace(pretrained.base.shape(), **dict(model)), pretrained)
     start.check()
     corpora = prepare(data, folder / "data", fit=start.tokenizer)
     return start.base, start.first_model(corpora, None).eval(), corpora.tokenizer
@@ -24,12 +26,12 @@ def imported(name, data, folder, model=(), **settings):
 def assert_same_states(base, model, tokenizer, lines, language):
     """Both encoders read the same pieces, each under its own ids."""
     batch = tokenizer(lines, src_lang=language, return_tensors="pt", padding=True)
-    rows = {piece: row for piece, (row, _) in encoder_pieces(base.tokenizer, base.type).items()}
+    rows = {piece: row for piece, (row, _) in encoder_pieces(base.tokenizer, base.config.model_type).items()}
     rows |= {"</s>": base.tokenizer.sep_token_id, "<pad>": base.tokenizer.pad_token_id}
     ids = torch.tensor(
         [[rows[token] for token in tokenizer.convert_ids_to_tokens(row)] for row in batch.input_ids.tolist()]
     )
-    languages = {"langs": torch.ones_like(ids)} if base.type == "xlm" else {}
+    languages = {"langs": torch.ones_like(ids)} if base.config.model_type == "xlm" else {}
     original = AutoModel.from_pretrained(base.name, use_safetensors=True)
     with torch.no_grad():
         expected = original(ids, attention_mask=batch.attention_mask, output_hidden_states=True, **languages)
@@ -69,7 +71,9 @@ def test_real_encoders_match_and_keep_their_own_word_pieces(name, tmp_path):
     base, model, tokenizer = imported(name, DataSettings(mono=[text]), tmp_path, {"decoder_layers": 1})
     ids = assert_same_states(base, model, tokenizer, lines, "en")
     ours, theirs = ids[0, :-1].tolist(), base.tokenizer(lines[0].lower(), add_special_tokens=False).input_ids
-    if base.type == "bert":  # WordPiece is greedy, and we take the fewest pieces, so a rare word may differ.
+    if (
+        base.config.model_type == "bert"
+    ):  # WordPiece is greedy, and we take the fewest pieces, so a rare word may differ.
         assert (ours[:3], ours[-3:], len(ours)) == (theirs[:3], theirs[-3:], len(theirs))
     else:
         assert ours == theirs

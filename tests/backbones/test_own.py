@@ -2,9 +2,11 @@ import json
 
 import torch
 import toy
+from tokenizers import pre_tokenizers
 
 from hf_runmt import DataSettings, Translator, prepare
-from hf_runmt.backbones.start import starts
+from hf_runmt.backbones.new_pieces import unseen_pieces
+from hf_runmt.backbones.start import PretrainedSettings, Start
 
 GREEK = str.maketrans("nprstuyNPRST", "νπρστυιΝΠΡΣΤ")
 SMALL = ["--round_tokens", 500, "--eval_strategy", "no", "--dropout", 0]
@@ -27,7 +29,8 @@ def test_a_new_language_changes_nothing_at_first_and_old_pairs_keep_the_old_ones
     assert cli("train", *old, *shape, *SMALL, "--max_steps", 100, "--output_dir", tmp_path / "old")[0] == 0
 
     data = DataSettings([{"cc": tmp_path / "2.cc", "aa": tmp_path / "2.aa"}])
-    (start,) = starts(data, {}, {"init": (str(tmp_path / "old"),)}, {"": []}).values()
+    pretrained = PretrainedSettings((str(tmp_path / "old"),))
+    start = Start(data, pretrained.base.shape(), pretrained)
     corpora = prepare(data, tmp_path / "data", fit=start.tokenizer)
     before, after = (
         Translator.from_pretrained(tmp_path / "old"),
@@ -43,3 +46,9 @@ def test_a_new_language_changes_nothing_at_first_and_old_pairs_keep_the_old_ones
         words = ["--init", tmp_path / "old", "--method", "supervised", "--max_steps", 100, *SMALL]
         assert cli("train", *files, *words, "--output_dir", tmp_path / name)[0] == 0
     assert chrf("together") > chrf("old") - 5 > chrf("alone")
+
+
+def test_a_name_from_one_line_becomes_no_new_piece():
+    lines = ["Вот Зюхвабу."] * 3 + [f"Вот дом {number}." for number in range(3)]
+    pieces, _ = unseen_pieces(lines, set("▁.012"), pre_tokenizers.Metaspace())
+    assert ("▁дом" in pieces, [piece for piece in pieces if "юх" in piece]) == (True, [])

@@ -11,7 +11,7 @@ from toy import assert_refused
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from hf_runmt import Translator, UserError
-from hf_runmt.backbones.language_tokens import language_tokens
+from hf_runmt.backbones.multilingual import language_tokens
 from hf_runmt.data.batches import Request, Search, Sentences
 from hf_runmt.decoding import Engine
 from hf_runmt.text.languages import find_foreign_language

@@ -57,7 +57,8 @@ def test_held_out_and_test_sentences_are_not_trained_on(corpora, data):
 
 def test_test_sentences_do_not_shape_the_vocabulary(pairs, tmp_path):
     test = {"en": toy.write(tmp_path / "ta", ["Secret"]), "fr": toy.write(tmp_path / "tb", ["Caché"])}
-    corpora = prepare(pairs(["Secret", "Open"] * 5, ["Caché", "Ouvert"] * 5, test=[test]), tmp_path / "out")
+    english, french = ["Secret", "Secret!", "Open", "Open!"], ["Caché", "Caché !", "Ouvert", "Ouvert !"]
+    corpora = prepare(pairs(english, french, test=[test]), tmp_path / "out")
     assert " open" in corpora.tokenizer.get_vocab()
     assert " secret" not in corpora.tokenizer.get_vocab()
 

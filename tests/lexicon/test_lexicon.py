@@ -5,11 +5,11 @@ import torch
 import toy
 
 from hf_runmt import DataSettings, Lexicon, Translator, UserError, new_model, prepare
+from hf_runmt.answerers import WordByWord
 from hf_runmt.cli.train import SAMPLE
 from hf_runmt.data.batches import Request, Sentences
-from hf_runmt.decoding import WordByWord
+from hf_runmt.data.codec import Codec
 from hf_runmt.lexicon import words
-from hf_runmt.objectives.noise import Noise
 from hf_runmt.text.reading import read_lines
 
 
@@ -19,7 +19,7 @@ def lexicon(corpora):
 
 
 def test_words_are_matched_by_their_company_alone(backbone, lexicon):
-    translate = Translator(backbone.model, backbone.tokenizer, responder=WordByWord(lexicon, 99))
+    translate = Translator(WordByWord(backbone, lexicon))
     a, c = toy.lines("aa", 200, 5), toy.lines("cc", 200, 5)
     for found, expected in [(translate(a, "aa", "cc"), c), (translate(c, "cc", "aa"), a)]:
         right = [x == y for x, y in zip(" ".join(found).split(), " ".join(expected).split(), strict=True)]
@@ -36,8 +36,9 @@ def test_words_in_the_same_company_are_told_apart_by_spelling(tmp_path):
         for name, start, nouns in [("en", "My", english), ("es", "Mi", spanish)]
     ]
     corpora = prepare(DataSettings(mono=mono), tmp_path / "data")
-    alone = WordByWord(Lexicon.induce(corpora, [("en", "es")]), 99)
-    translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
+    translate = Translator(
+        WordByWord(Codec(corpora.tokenizer, corpora.languages), Lexicon.induce(corpora, [("en", "es")]))
+    )
     assert translate([f"My {noun}." for noun in english], "en", "es") == [
         "Mi teléfono.",
         "Mi bicicleta.",
@@ -65,15 +66,16 @@ def test_training_samples_translations_and_trusts_the_surer_source(backbone):
     lexicon = Lexicon({("aa", "cc"): {x: [(y, 0.7), (z, 0.3)]}, ("bb", "cc"): {x: [(w, 0.9), (z, 0.1)]}})
     a, b = (Sentences.of([x] * 5000, name, backbone.vocabulary) for name in ("aa", "bb"))
     torch.manual_seed(0)
-    (sampled,) = WordByWord(lexicon, 9, sample=True)([Request([a], "cc")])
+    (sampled,) = WordByWord(backbone, lexicon, teaching=True)([Request([a], "cc")])
     assert float((sampled.ids == z[0]).float().mean()) == pytest.approx(0.3, abs=0.02)
-    (agreed,) = WordByWord(lexicon, 9)([Request([a, b], "cc")])
+    (agreed,) = WordByWord(backbone, lexicon)([Request([a, b], "cc")])
     assert agreed.ids.unique().tolist() == list(w)
 
 
 def test_noise_changes_the_lexicons_answers_and_their_lengths(backbone, lexicon):
     request = Request([toy.sentences(backbone, "aa", 300)], "cc")
-    (clean,), (noisy,) = (WordByWord(lexicon, 99, noise=noise)([request]) for noise in (None, Noise(blank=0)))
+    lexicon = Lexicon({("aa", "cc"): {word: found[:1] for word, found in lexicon.tables["aa", "cc"].items()}})
+    (clean,), (noisy,) = (WordByWord(backbone, lexicon, teaching)([request]) for teaching in (False, True))
     assert all(set(part) <= set(whole) for part, whole in zip(noisy.tolist(), clean.tolist(), strict=True))
     assert float(noisy.lengths.sum() / clean.lengths.sum()) == pytest.approx(0.9, abs=0.03)
 
@@ -101,8 +103,11 @@ def test_pairs_match_words_that_nothing_else_could(tmp_path, parallel):
     corpora = prepare(
         DataSettings([files], [{"cc": toy.write(tmp_path / "more", padding)}]), tmp_path / "data"
     )
-    alone = WordByWord(Lexicon.induce(corpora, [("aa", "cc")], parallel), 99)
-    translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
+    translate = Translator(
+        WordByWord(
+            Codec(corpora.tokenizer, corpora.languages), Lexicon.induce(corpora, [("aa", "cc")], parallel)
+        )
+    )
     assert (translate(lines["aa"], "aa", "cc") == lines["cc"]) == parallel
 
 
@@ -123,8 +128,11 @@ def test_a_dictionary_matches_words_and_the_pairs_carry_it_to_the_reference(tmp_
         dictionary=[{"aa,cc": toy.write(tmp_path / "words.tsv", rows)}] * listed,
     )
     corpora = prepare(data, tmp_path / "data")
-    alone = WordByWord(Lexicon.induce(corpora, [("aa", "cc"), ("bb", "cc")]), 99)
-    translate = Translator(new_model(corpora, toy.TINY), corpora.tokenizer, responder=alone)
+    translate = Translator(
+        WordByWord(
+            Codec(corpora.tokenizer, corpora.languages), Lexicon.induce(corpora, [("aa", "cc"), ("bb", "cc")])
+        )
+    )
     expected = [word.title() for word in toy.WORDS["cc"].values()]
     for name in ("aa", "bb"):
         found = translate([word.title() for word in toy.WORDS[name].values()], name, "cc")

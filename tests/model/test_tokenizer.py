@@ -1,3 +1,4 @@
+import json
 import random
 import unicodedata
 
@@ -20,10 +21,15 @@ TEXTS = {
 }
 
 
+def twice(lines):
+    """Each line in two forms, since no token is learned from one line alone."""
+    return [*lines, *(f"{line} 2" for line in lines)]
+
+
 @pytest.fixture(scope="module", params=["new", "reloaded"])
 def tokenizer(request, tmp_path_factory):
     tokenizer = train_tokenizer(
-        {name: text * 3 for name, text in TEXTS.items()}, dict.fromkeys(TEXTS, 1), 1000, 0.5
+        {name: twice(text) for name, text in TEXTS.items()}, dict.fromkeys(TEXTS, 1), 1000, 0.5
     )
     if request.param == "new":
         return tokenizer
@@ -152,6 +158,57 @@ def test_small_languages_are_upsampled():
     assert lengths[1] < 0.7 * lengths[0]
 
 
+@pytest.mark.parametrize("whole_words", [False, True])
+@pytest.mark.parametrize(
+    ("rare", "secret"),
+    [
+        ({"en": ["We met Zyxwabu."], "fr": ["Voici Zyxwabu."]}, "yxw"),
+        ({"en": ["We met Zyxwabu."] * 9}, "yxw"),
+        ({"en": ["Zyxwabu met Zyxwabu, and Zyxwabu's cat."]}, "yxw"),
+        ({"fr": ["Voici Zyxwabu."]}, "yxw"),
+        ({"fa": ["من ژاکلین را دیدم"] * 2}, "ژاک"),
+        ({"zh": ["我们喜欢诸葛亮。"]}, "诸葛"),
+        ({"th": ["ฉันรักสมชาย"]}, "สมช"),
+    ],
+)
+def test_a_name_in_one_line_is_not_written_out(tmp_path, rare, secret, whole_words):
+    samples = {"en": [f"We met Tom {number} times." for number in range(200)], "fr": twice(["Voici Tom."])}
+    samples |= {language: samples.get(language, []) + lines for language, lines in rare.items()}
+    sizes = {language: len(lines) for language, lines in samples.items()}  # All but English are upsampled.
+    tokenizer = train_tokenizer(samples, sizes, 2000, 0.5, whole_words)
+    tokenizer.save_pretrained(tmp_path)
+    for path in tmp_path.glob("*.json"):
+        assert secret not in str(json.loads(path.read_text("utf-8"))), path.name
+    assert tokenizer.tokenize("Tom met Tom", src_lang="en") == [" Tom", " met", " Tom"]
+    for language, lines in rare.items():
+        assert whole_words or round_trip(tokenizer, lines[0], language) == lines[0]
+
+
+@pytest.mark.parametrize("moses", [False, True])
+def test_every_piece_is_in_two_lines_of_one_language(moses):
+    rng = random.Random(0)
+    words = ["".join(rng.choices("abcdeé", k=rng.randint(2, 8))) for _ in range(900)]
+    samples = {
+        language: [" ".join(rng.choices(words, k=5)) for _ in range(count)] * 2
+        for language, count in {"en": 200, "fr": 20}.items()
+    }
+    tokenizer = train_tokenizer(samples, {"en": 10, "fr": 1}, 3000, 0, moses=moses)
+    pieces = [token for token in tokenizer.get_vocab() if len(token) > 1 and token.strip().isalpha()]
+    assert len(pieces) > 300
+    for piece in pieces:
+        assert any(sum(piece in f" {line}" for line in set(lines)) > 1 for lines in samples.values()), piece
+
+
+def test_a_piece_that_two_rare_words_share_is_kept():
+    tokenizer = train_tokenizer({"en": ["A walker.", "He walks."]}, {"en": 1}, 999, 0.5)
+    assert " walk" in tokenizer.get_vocab()
+
+
+def test_a_name_in_two_lines_keeps_its_capital_and_its_token():
+    tokenizer = train_tokenizer({"en": ["We met Awa.", "Awa left."]}, {"en": 1}, 999, 0.5)
+    assert tokenizer.tokenize("Awa", src_lang="en") == [" Awa"]
+
+
 def test_the_vocabulary_is_the_same_every_time():
     samples = {
         "zh-Hant": ["".join(map(chr, range(0x4E00 + start, 0x4E05 + start))) for start in range(0, 500, 5)]
@@ -186,9 +243,9 @@ def test_a_region_may_be_missing_but_a_script_may_not():
 @pytest.mark.parametrize("whole_words", [False, True])
 def test_the_papers_lossy_steps_are_saved_with_the_tokenizer(tmp_path, whole_words):
     samples = {
-        "en": ["It’s John's e-mail, “really”."] * 3,
-        "ro": ["Așteaptă puțin."] * 3,
-        "zh": ["我们喜欢学习。"] * 3,
+        "en": twice(["It’s John's e-mail, “really”."]),
+        "ro": twice(["Așteaptă puțin."]),
+        "zh": twice(["我们喜欢学习。"]),
     }
     made = train_tokenizer(samples, dict.fromkeys(samples, 1), 999, 0.5, whole_words, True, ["ro"])
     made.save_pretrained(tmp_path)

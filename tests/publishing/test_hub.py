@@ -165,7 +165,7 @@ output = AutoModel.from_pretrained(name, trust_remote_code=True).generate(**batc
 print(*tokenizer.batch_decode(output, skip_special_tokens=True), sep="\\n")
 """
     translate = Translator.from_pretrained(run)
-    translate.backbone.model.config.trained_length = None
+    translate.backbone.trained_length = None
     example, ids, version, *output = hub.python(script)
     assert [example] == translate(["Your sentence."], "en", "fr")
     assert json.loads(ids) == translate.backbone.tokenizer(lines, src_lang="en", padding=True).input_ids

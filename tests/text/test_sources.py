@@ -16,7 +16,7 @@ from datasets import Dataset, DatasetDict
 from toy import assert_refused
 
 from hf_runmt import DataSettings, UserError, prepare
-from hf_runmt.config.recipe import load_recipe
+from hf_runmt.config.reading import RecipeSource
 from hf_runmt.data import cleaning, preparation
 from hf_runmt.data.survey import survey
 from hf_runmt.model.normalization import normalize
@@ -54,6 +54,10 @@ SHAPES = {
     "titled.csv": spreadsheet(
         [("My phrases",), (), ("Made", "today"), ("fr", "en"), *(p[::-1] for p in PAIRS)]
     ),
+    "comma-in-title.csv": "Phrases, May\nBy Awa, Ali\nBy Awa, Ali\nBy Awa, Ali\nen;fr\n"
+    + spreadsheet(PAIRS, delimiter=";"),
+    "spaced.csv": spreadsheet(PAIRS, quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "padded.csv": "en,fr\n" + spreadsheet((*pair, " ") for pair in PAIRS),
     "stated.csv": "sep=;\r\n" + spreadsheet(PAIRS, delimiter=";"),
     "named.csv": spreadsheet([("Notes", "Français", "English"), *(("x", fr, en) for en, fr in PAIRS)]),
     "indexed.csv": spreadsheet([("", "eng_Latn", "fra_Latn"), *((n, *pair) for n, pair in enumerate(PAIRS))]),
@@ -115,8 +119,9 @@ def test_a_line_in_quotation_marks_keeps_them(tmp_path):
         ("a.csv", 'one,two\n"three,four\nfive,six\n', "quotation marks"),
         ("a.csv", "one,two;three\n", "sep=;"),
         ("a.jsonl", '{"en": "a", "fr": "b"}\n{"en": \n', "line 2"),
-        ("a.jsonl", '{"en": "a", "de": "b"}\n', "no single column for fr. It has: en, de"),
+        ("a.jsonl", '{"en": "a", "de": "b"}\n', "has the columns en, de, and no single one for fr"),
         ("a.jsonl", '{"en": "a", "fr": ["b"]}\n', "must hold text"),
+        ("a.json", '[{"en": "a", "fr": "b"}]', "Save the array as JSON Lines"),
         ("a.parquet", "text", "Cannot read"),
     ],
 )
@@ -143,7 +148,10 @@ def test_prepare_takes_a_table_and_says_what_it_dropped(cli, tmp_path):
     assert status == 0
     assert "pairs.csv: kept 6 lines; 1 blank; 1 duplicate; 1 reserved for validation or test." in err
     assert "more.tsv: kept 1 lines; 1 duplicate." in err
-    assert list(load_recipe(tmp_path / "run/recipe.yaml", {}, {}).data.parallel[1]) == ["fr", "en"]
+    assert list(RecipeSource.read(tmp_path / "run/recipe.yaml", {}, {}).recipe().data.parallel[1]) == [
+        "fr",
+        "en",
+    ]
     assert cli("prepare", *words, "--output_dir", tmp_path / "run")[0] == 0
 
 

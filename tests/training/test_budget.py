@@ -9,7 +9,7 @@ from toy import assert_refused
 from transformers import Trainer
 
 from hf_runmt import UserError
-from hf_runmt.files import training_logs
+from hf_runmt.evaluation.account import training_logs
 from hf_runmt.run import running as runs
 from hf_runmt.training import budget
 
@@ -51,12 +51,15 @@ def test_the_whole_schedule_fits_the_budget_across_a_stop(cli, tmp_path, monkeyp
     command += ["--patience", 9] if method == "joint" else []
     assert [cli(*command, "--time_budget", "1h")[0] for _ in range(2)] == [143, 0]
     assert 39 <= len(steps) <= 40
-    logs = dict(training_logs(tmp_path / "run"))
+    logs = training_logs(tmp_path / "run")
     assert len(logs) == {"runmt": 2, "joint": 4}[method]
     for log in logs.values():
         rates = [entry["learning_rate"] for entry in log if "learning_rate" in entry]
         assert len(rates) >= 9
         assert 0 < rates[-1] < max(rates) / 4
         assert any("eval_score" in entry for entry in log)
-    assert f"| lexicon | {logs['lexicon'][-1]['step']} |" in (tmp_path / "run" / "README.md").read_text()
+    assert (
+        f"| lexicon | {logs['stages/1-lexicon'][-1]['step']} |"
+        in (tmp_path / "run" / "README.md").read_text()
+    )
     assert_refused(cli(*command), "different time_budget")

@@ -10,8 +10,7 @@ from datasets import Dataset
 from toy import assert_refused
 
 from hf_runmt import JointTrainer, Translator, UserError
-from hf_runmt.training.joint import e_step
-from hf_runmt.training.joint import stage as driver
+from hf_runmt.training.joint import e_step, history
 
 TINY = ["--d_model", 32, "--encoder_layers", 1, "--decoder_layers", 1, "--round_tokens", 600]
 SHORT = ["--max_steps", 80, "--iterations", 2, "--iteration_sentences", 60, "--eval_strategy", "no"]
@@ -103,13 +102,12 @@ def test_two_models_each_train_on_what_the_other_wrote(cli, command, files, tmp_
 
 
 def test_a_worse_iteration_never_replaces_a_better_model(cli, command, tmp_path, monkeypatch):
-    scores, validate = iter([10, 30, 20, 30, 99]), driver.JointEM._validate
+    scores, score = (value for value in [10, 30, 20, 30, 99] for _ in range(2)), history.score_output
 
-    def scripted(*args):
-        value = next(scores)
-        return [{**row, "bleu": value, "chrf": value} for row in validate(*args)]
+    def scripted(*args, **options):
+        return score(*args, **options) | dict.fromkeys(["bleu", "chrf"], next(scores))
 
-    monkeypatch.setattr(driver.JointEM, "_validate", scripted)
+    monkeypatch.setattr(history, "score_output", scripted)
     options = ["--max_steps", 24, "--iterations", 5, "--patience", 2]
     assert cli(*command("pairs aa bb"), *SHORT, *options, "--output_dir", tmp_path)[0] == 0
     assert len(records(tmp_path)) == 4
@@ -202,9 +200,10 @@ def test_two_processes_share_the_e_step(command, tmp_path):
     ("names", "options", "phrases"),
     [
         ("pairs aa cc", "--method joint", ["--mono text in cc", "--method runmt"]),
-        ("pairs cc", "--iterations 2", ["--mono text in cc"]),
+        ("pairs cc", "--iterations 2", ["iterations is a setting of joint EM", "runmt"]),
+        ("pairs", "--batch_size 64", ["batch_size is a setting of joint EM", "supervised"]),
+        ("pairs", "--patience 2", ["patience is a setting of joint EM"]),
         ("pairs aa", "--k 5 --beam 4 --sample false", ["k is 5", "beam of 4"]),
-        ("few aa", "", ["at least 200", "has 50"]),
         ("pairs", "--method joint", ["--mono text in aa or bb"]),
         ("aa bb", "--method joint", ["--parallel"]),
         ("pairs aa", "--weights equal", ["softmax", "'equal'"]),

@@ -6,41 +6,37 @@ their pieces: with XLM-R's own scores, and for the others with scores that prefe
 
 import collections
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tokenizers import Tokenizer, models
 
 from hf_runmt.auto import RunmtTokenizer
 from hf_runmt.backbones.new_pieces import unseen_pieces
-from hf_runmt.data.vocabulary import BYTE_TOKENS, Marked, finish_tokenizer
+from hf_runmt.data.vocabulary import BYTE_TOKENS, Marked, Samples, finish_tokenizer
 from hf_runmt.model.normalization import AS_IS, JOIN, is_unspaced
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 
-PIECE_COST = -10.0
+PIECE_COST = -10.0  # The log-probability of a piece with no score: a rule of thumb. Length breaks ties.
+Pieces = dict[str, tuple[int, float]]  # the embedding row and score of each
 
 
-def encoder_pieces(tokenizer: Any, model_type: str) -> dict[str, tuple[int, float]]:
-    """The embedding row and score of each piece, spelt our way: with the space before it."""
+def encoder_pieces(tokenizer: Any, model_type: str) -> Pieces:
+    """The pieces of an encoder's tokenizer, spelt our way: with the space before them."""
     rows = tokenizer.get_vocab()
-    unigram = hasattr(tokenizer, "backend_tokenizer") and isinstance(
-        tokenizer.backend_tokenizer.model, models.Unigram
-    )
-    scores = dict(json.loads(tokenizer.backend_tokenizer.to_str())["model"]["vocab"]) if unigram else {}
-    special = set(tokenizer.all_special_tokens)
-    spelt = sorted(
-        (rank, rows[token], text, token)
-        for token in rows.keys() - special
-        for rank, text in enumerate(_spellings(token, "unigram" if unigram else model_type))
-    )
-    pieces: dict[str, tuple[int, float]] = {}
-    for _, row, text, token in spelt:
+    backend: Any = getattr(tokenizer, "backend_tokenizer", None)
+    unigram = backend is not None and isinstance(backend.model, models.Unigram)
+    scores = dict(json.loads(backend.to_str())["model"]["vocab"]) if unigram else {}
+    tokens, kind = rows.keys() - set(tokenizer.all_special_tokens), "unigram" if unigram else model_type
+    spelt = [(rank, rows[t], text, t) for t in tokens for rank, text in enumerate(_spellings(t, kind))]
+    pieces: Pieces = {}
+    for _, row, text, token in sorted(spelt):
         pieces.setdefault(text, (row, scores.get(token, PIECE_COST + len(text) ** 2 / 1000)))
     return pieces
 
 
 def _spellings(token: str, kind: str) -> Iterator[str]:
-    """What a token stands for, and then what it can stand in for."""
+    """A token's text in our spelling, and then other texts that may borrow its embedding."""
     if kind == "unigram":
         texts = [token.replace("▁", " ")]
     elif kind == "xlm":  # It marks the ends of words, and not their starts.
@@ -53,10 +49,8 @@ def _spellings(token: str, kind: str) -> Iterator[str]:
     yield from (text + JOIN for text in texts if not any(map(str.isalnum, text)) and text.strip())
 
 
-def encoder_tokenizer(
-    pieces: Mapping[str, tuple[int, float]], samples: Mapping[str, Sequence[str]], most: int | None
-) -> RunmtTokenizer:
-    """With `most`, keep only that many pieces: those that the normalised `samples` use most."""
+def encoder_tokenizer(pieces: Pieces, samples: Samples, most: int | None) -> RunmtTokenizer:
+    """Build our tokenizer from `pieces`, or from the `most` that the normalised `samples` use most."""
     marked = Marked(samples)
     lines = [line for texts in marked.lines.values() for line in texts]
     scores = {piece: score for piece, (_, score) in pieces.items()}
@@ -72,12 +66,9 @@ def encoder_tokenizer(
             for index, count in counts.items():
                 uses[str(backend.id_to_token(index))] += count / counts.total()
         letters = [character for character in sorted(set("".join(lines))) if character in scores]
-        wanted = dict.fromkeys(
-            [*letters, *sorted(uses.keys() & scores, key=lambda piece: (-uses[piece], piece))]
-        )
-        scores = {
-            piece: scores[piece] for piece in list(wanted)[: most - len(SPECIAL_TOKENS) - len(BYTE_TOKENS)]
-        }
+        by_use = sorted(uses.keys() & scores, key=lambda piece: (-uses[piece], piece))
+        room = most - len(SPECIAL_TOKENS) - len(BYTE_TOKENS)
+        scores = {piece: scores[piece] for piece in list(dict.fromkeys(letters + by_use))[:room]}
     return finish_tokenizer(_unigram(scores), marked)
 
 

@@ -25,7 +25,7 @@ def _stream(device: torch.device) -> torch.cuda.Stream:
 
 
 def capture(step: Step, device: torch.device) -> Step:
-    """`torch.cuda.graph` would also empty the allocator's cache, which costs more than the capture."""
+    """Record `step` as a graph. `torch.cuda.graph` also empties the allocator's cache, which is slow."""
     graph, stream, main = torch.cuda.CUDAGraph(), _stream(device), torch.cuda.current_stream(device)
     stream.wait_stream(main)
     with torch.cuda.device(device), torch.cuda.stream(stream):
@@ -57,7 +57,7 @@ class Replayer:
         self._replay: Step | None = None
 
     def forget(self) -> None:
-        """The step's tensors have changed their shapes."""
+        """Drop the graph, because the step's tensors have changed their shapes."""
         self._replay = None
 
     def __call__(self, step: Step) -> Tensor:
@@ -68,7 +68,7 @@ class Replayer:
         output = step()
         self._device: torch.device = output.device
         if replayed is not None:
-            tolerance = 1e-3 if output.dtype == torch.float32 else 5e-2
+            tolerance = 1e-3 if output.dtype == torch.float32 else 5e-2  # rules of thumb for rounding
             self._judge(torch.allclose(replayed, output, tolerance, tolerance), "it gives other results")
         elif _verdicts.get(self._device, True):
             try:

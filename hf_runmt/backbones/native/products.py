@@ -40,12 +40,8 @@ def fast_products(fixed_weights: bool = False) -> Iterator[None]:
 
 
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
-    return (
-        PREFER_ONEDNN
-        and left.is_cpu
-        and left.numel() * len(right) >= SMALLEST_WORK
-        and working_type(left) == right.dtype == torch.float32
-    )
+    large = left.numel() * len(right) >= SMALLEST_WORK
+    return PREFER_ONEDNN and left.is_cpu and large and working_type(left) == right.dtype == torch.float32
 
 
 def _onednn(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:

@@ -10,13 +10,14 @@ from hf_runmt.backbones.native.products import FixedLinear
 from hf_runmt.model.attention import Projection, attend, attention_type
 from hf_runmt.model.modeling_runmt import Tokens
 
-ENCODED_AT_ONCE = 768  # tokens, on a CPU
+ENCODED_AT_ONCE = 768  # tokens: a rule of thumb for what stays in a CPU's cache
 
 
 class StaticDecoder:
-    """A row's beams share its source and its cache. Each beam sees the slots that its ancestors wrote, so
-    choosing beams moves only that mask. They all begin alike, so the first step has one beam and one slot.
+    """Decodes a batch one token at a time. It is also the attention `Context` of the decoder's layers.
 
+    A row's beams share its source and its cache. Each beam sees the slots that its ancestors wrote, so
+    choosing beams moves only that mask. They all begin alike, so the first step has one beam and one slot.
     A step reads and writes tensors in place, and so can be replayed as a graph until rows are dropped.
     """
 
@@ -26,24 +27,23 @@ class StaticDecoder:
         rows, device, weight = len(targets), targets.device, model.embeddings.weight
         self._model, self._beams, self._targets = model, beams, targets[:, None].clone()
         self._output = FixedLinear(weight.index_select(0, columns), model.output_bias[columns])
-        kind = attention_type(weight)
-        self._like, self._fixed = weight.new_empty(0, dtype=kind), graphs.usable(device)
-        like, self._most_slots = self._like, steps * beams
+        like = self._like = weight.new_empty(0, dtype=attention_type(weight))  # lends its dtype and device
+        self._fixed, self._most_slots = graphs.usable(device), steps * beams
         self._sources = self._encode(source)
         # A graph needs all its slots at once. Otherwise most rows have finished before more are needed.
         slots = self._most_slots if self._fixed else min(steps, source.ids.shape[1]) * beams
         self._caches = [self._allocate(rows, slots) for _ in self._sources]
-        self._real = like.new_zeros(source.mask.shape).masked_fill_(~source.mask, -torch.inf)[:, None, None]
+        self._padding = like.new_zeros(source.mask.shape).masked_fill(~source.mask, -torch.inf)[:, None, None]
         self._visible = like.new_full((rows, beams, steps * beams), -torch.inf)
         self._visible[..., 0] = 0
-        self._own = like.new_full((beams, beams), -torch.inf).fill_diagonal_(0)
+        self._new_slot_mask = like.new_full((beams, beams), -torch.inf).fill_diagonal_(0)
         self._tokens = targets.new_full((rows, 1), model.config.decoder_start_token_id)
         self._position, self._slots = targets.new_zeros(1), targets.new_zeros(1)
         self._written = 1
         self._replayer = graphs.Replayer() if self._fixed else None
 
     def _allocate(self, rows: int, slots: int) -> Tensor:
-        """[rows, slots, keys and values, heads, head width], stored head by head."""
+        """A new cache [rows, slots, keys and values, heads, head width], stored head by head."""
         config, make = self._model.config, self._like.new_zeros if self._fixed else self._like.new_empty
         heads = config.num_attention_heads
         return make(rows, 2, heads, slots, config.d_model // heads).permute(0, 3, 1, 2, 4)
@@ -76,15 +76,13 @@ class StaticDecoder:
         self._position += 1
         if self._written + self._beams > self._caches[0].shape[1]:
             self._grow()
-        self._visible[..., self._written : self._written + self._beams] = self._own
+        self._visible[..., self._written : self._written + self._beams] = self._new_slot_mask
         self._written += self._beams
         return self._replayer(self._logits) if self._replayer else self._logits()
 
     def _logits(self) -> Tensor:
-        states = self._model.decoder(
-            self._model.embeddings(self._tokens), self._position, self._targets, self
-        )
-        return self._output(states)
+        embedded = self._model.embeddings(self._tokens)
+        return self._output(self._model.decoder(embedded, self._position, self._targets, self))
 
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
         cache, read = self._caches[layer], None if self._fixed else self._written
@@ -94,7 +92,7 @@ class StaticDecoder:
 
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         key, value = self._sources[layer].unbind(2)
-        return attend(query, key, value, self._real)
+        return attend(query, key, value, self._padding)
 
     def select(self, rows: Tensor | None, parents: Tensor | None) -> None:
         if rows is not None:
@@ -106,9 +104,8 @@ class StaticDecoder:
 
             self._sources = list(map(kept, self._sources))
             self._caches = [kept(cache, self._written) for cache in self._caches]
-            self._real, self._visible, self._targets, self._tokens = map(
-                kept, (self._real, self._visible, self._targets, self._tokens)
-            )
+            self._padding, self._visible = kept(self._padding), kept(self._visible)
+            self._targets, self._tokens = kept(self._targets), kept(self._tokens)
             if self._replayer:
                 self._replayer.forget()
         if parents is not None:

@@ -1,1 +1,1 @@
-"""Joint EM with weighted back-translation: Ahmadnia et al. 2021."""
+"""Joint EM with weighted back-translation (Ahmadnia et al. 2021)."""

@@ -18,30 +18,20 @@ from tqdm.auto import tqdm
 from hf_runmt.backbones import Backbone
 from hf_runmt.data.batches import Hypotheses, Request, Search, Sentences
 from hf_runmt.data.corpora import Corpus
+from hf_runmt.data.weighted import COLUMNS
 from hf_runmt.decoding import Engine
 from hf_runmt.training.joint.settings import JointSettings, Weighting
 
-SHARDS, SHARD_SENTENCES = 16, (512, 16_384)  # How many files to aim for, and the limits of their size.
-SENTENCES_AT_ONCE = 512
-SCHEMA = pa.schema(
-    {
-        "source": pa.string(),
-        "target": pa.string(),
-        "source_language": pa.string(),
-        "target_language": pa.string(),
-        "weight": pa.float32(),
-        "synthetic": pa.bool_(),
-        "score": pa.float32(),
-        "tokens": pa.int32(),
-        "rank": pa.int16(),
-        "usable": pa.bool_(),
-    }
-)
+# Rules of thumb: the files to aim for, the fewest and most sentences in one, and the sentences in a request.
+SHARDS, SHARD_SENTENCES, SENTENCES_AT_ONCE = 16, (512, 16_384), 512
+_TEXT = dict.fromkeys(COLUMNS, pa.string()) | {"weight": pa.float32(), "synthetic": pa.bool_()}
+_SEARCH = {"score": pa.float32(), "tokens": pa.int32(), "rank": pa.int16(), "usable": pa.bool_()}
+SCHEMA = pa.schema(_TEXT | _SEARCH)
 
 
 @dataclasses.dataclass(frozen=True)
 class Shard:
-    """The `picks` among `count` sentences that are spread evenly over a corpus's lengths."""
+    """One file's work: the `picks` among `count` sentences spread evenly over a corpus's lengths."""
 
     corpus: Corpus
     count: int
@@ -49,7 +39,7 @@ class Shard:
     path: Path
 
     def rows(self, iteration: int) -> Iterator[np.ndarray]:
-        """Each pick stands for a run of sentences of like length, and iterations take turns through it."""
+        """Batches of row numbers. Each pick is a run of like lengths, which iterations step through."""
         for start in range(0, len(self.picks), SENTENCES_AT_ONCE):
             picks = np.array(self.picks[start : start + SENTENCES_AT_ONCE])
             first, stop = (at * len(self.corpus) // self.count for at in (picks, picks + 1))
@@ -113,12 +103,11 @@ def e_step(
     state, engine = PartialState(), Engine(backbone)
     folder.mkdir(parents=True, exist_ok=True)
     shards = _shards(texts, settings.iteration_sentences, folder / f"{into}-{language}")
-    mine = [shard for shard in shards[state.process_index :: state.num_processes] if not shard.path.exists()]
+    to_write = [s for s in shards[state.process_index :: state.num_processes] if not s.path.exists()]
     hidden = True if quiet or not state.is_main_process else None  # None shows it in a terminal only.
-    with tqdm(
-        total=sum(len(shard.picks) for shard in mine), unit="sentence", disable=hidden, leave=False
-    ) as bar:
-        for shard in mine:
+    total = sum(len(shard.picks) for shard in to_write)
+    with tqdm(total=total, unit="sentence", disable=hidden, leave=False) as bar:
+        for shard in to_write:
             entropy = [seed, iteration, zlib.crc32(shard.path.name.encode())]
             torch.manual_seed(int(np.random.SeedSequence(entropy).generate_state(1)[0]))
             draft = shard.path.with_name(f".{shard.path.stem}.incomplete")
@@ -134,7 +123,7 @@ def e_step(
 
 
 def _shards(texts: Sequence[Corpus], most: int | None, stem: Path) -> list[Shard]:
-    """These do not depend on the number of processes, so a run can resume with more or fewer."""
+    """Divide the work into files, whatever the number of processes, so a run can resume with any number."""
     total = sum(map(len, texts))
     wanted = min(total, most or total)
     size = int(np.clip(wanted // SHARDS, *SHARD_SENTENCES))

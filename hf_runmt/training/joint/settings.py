@@ -1,16 +1,14 @@
-"""The settings of the loop."""
+"""The settings of joint EM."""
 
 from dataclasses import dataclass
 from typing import Literal
 
-from hf_runmt.data.batches import MAX_BEAMS
+from hf_runmt.data.batches import MAX_BEAMS, Direction
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 
-MIN_PAIRS = 200
-REAL_SHARE = 0.25
+REAL_SHARE = 0.25  # of a direction's loss. docs/results.md compares others.
 
-Direction = tuple[str, str]
 Weighting = Literal["softmax", "per_token", "none"]
 
 
@@ -19,7 +17,7 @@ class JointSettings:
     """The `joint` section of a recipe.
 
     Attributes:
-        pair: The two languages.
+        pair: The two languages. The planner chooses them if none are named.
         iterations: The most E-steps and M-steps. They share the joint stage's steps equally.
         patience: Stop after this many iterations in a row with no better validation score.
         iteration_sentences: The most sentences of each language in an E-step. Iterations take different ones.
@@ -33,7 +31,7 @@ class JointSettings:
         separate_models: Train a model for each direction, as the paper does.
     """
 
-    pair: Direction
+    pair: tuple[str, ...] = ()
     iterations: int = 3
     patience: int = 2
     iteration_sentences: int | None = None
@@ -49,6 +47,8 @@ class JointSettings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "pair", tuple(map(canonical_language, self.pair)))
+        if len(self.pair) not in (0, 2):
+            raise UserError("pair takes two languages, as in fa,es.")
         for name in ("patience", "iteration_sentences", "k", "beam", "batch_tokens", "batch_size"):
             if (value := getattr(self, name)) is not None and value < 1:
                 raise UserError(f"{name} must be at least 1, not {value}.")
@@ -57,10 +57,8 @@ class JointSettings:
         if max(self.k, self.beam) > MAX_BEAMS:
             raise UserError(f"k and beam must be at most {MAX_BEAMS}.")
         if self.k > self.beam and not self.sample:
-            raise UserError(
-                f"k is {self.k}, but a beam of {self.beam} finds only {self.beam}. Lower --k or raise --beam."
-            )
+            raise UserError(f"A beam of {self.beam} finds only {self.beam}. Lower --k or raise --beam.")
 
     @property
     def directions(self) -> list[Direction]:
-        return [self.pair, (self.pair[1], self.pair[0])]
+        return [(self.pair[0], self.pair[1]), (self.pair[1], self.pair[0])]

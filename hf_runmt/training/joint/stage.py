@@ -1,280 +1,128 @@
-"""Trains both directions on the real pairs, and then alternates E-steps and M-steps."""
+"""The stage that alternates E-steps and M-steps."""
 
 import dataclasses
+import functools
+import itertools
 import logging
 import shutil
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import pyarrow.compute as pc
 import torch
-from accelerate import PartialState
-from accelerate.utils import broadcast_object_list
 from datasets import Dataset, concatenate_datasets
-from transformers import set_seed
 
-from hf_runmt.backbones import backbone_for
-from hf_runmt.backbones.loading import load_model
-from hf_runmt.backbones.start import Start
-from hf_runmt.data.corpora import Corpora
-from hf_runmt.evaluation.testing import score_output, translate_directions
-from hf_runmt.files import ITERATIONS, read_json, write_json
+from hf_runmt.backbones import backbone_for, load_model
+from hf_runmt.data.batches import Direction
 from hf_runmt.model.errors import UserError
-from hf_runmt.objectives import BackTranslation, Objective, Supervised
-from hf_runmt.training.arguments import RunmtTrainingArguments
+from hf_runmt.objectives import Supervised
 from hf_runmt.training.budget import Budget
 from hf_runmt.training.joint.e_step import e_step
-from hf_runmt.training.joint.settings import Direction, JointSettings
+from hf_runmt.training.joint.history import History, Synthetic
+from hf_runmt.training.joint.settings import JointSettings
 from hf_runmt.training.joint.trainer import ENCODED, JointTrainer
-from hf_runmt.training.sharing import SharedTranslator
-from hf_runmt.training.stages import Stage, stage_arguments, train_once, train_stages
-from hf_runmt.translator import Translator
+from hf_runmt.training.processes import on_main
+from hf_runmt.training.stages import MOST_STEPS_UNSAVED, Context, Learner, Models, Stage, train_once
 
 logger = logging.getLogger(__name__)
 
-BOTH = ""  # The name of a model that serves both directions. Separate ones are named after their own.
 
-Record = dict[str, Any]
+@dataclass(frozen=True)
+class JointStage(Stage):
+    """Joint EM. `steps` counts all its M-steps together, and `objectives` train beside their pairs."""
 
+    settings: JointSettings = field(default_factory=JointSettings)
 
-class JointEM:
-    """Carries out `stages`, whose last is the joint one, in `folder`, or whatever is left of them.
+    kind = "joint"
 
-    `starts` and `corpora` are by the model's name, as two pretrained models have a tokenizer each.
-    """
+    @property
+    def separate_directions(self) -> Sequence[Direction]:
+        return self.settings.directions if self.settings.separate_models else ()
 
-    def __init__(
-        self,
-        settings: JointSettings,
-        stages: Sequence[Stage],
-        training: dict[str, Any],
-        starts: Mapping[str, Start],
-        corpora: Mapping[str, Corpora],
-        folder: Path,
-        budget: Budget,
-    ) -> None:
-        self.settings, self.stages, self.training = settings, stages, training
-        self.starts, self.corpora, self.folder, self.budget = starts, corpora, folder, budget
-        self.serves = model_directions(settings)
+    def check(self, context: Context) -> None:
+        settings, data, (*before, last) = self.settings, context.learners[0].start.data, context.stages
+        if not before or last is not self:
+            raise UserError("Joint EM needs a stage to start from, and `joint: true` only on the last.")
+        if self.answers != "model" or self.decoder_from_encoder:
+            raise UserError(f"The joint stage {self.name} takes neither answers nor decoder_from_encoder.")
+        first, second = settings.pair
+        if not set(settings.directions) & set(data.paired):
+            raise UserError(f"Joint EM needs --parallel text in {first} and {second}.")
+        if not any((first in files) != (second in files) for files in data.training):
+            raise UserError(f"Joint EM needs --mono text in {first} or {second}. Or use --method supervised.")
+        if self.steps < (most := settings.iterations):
+            raise UserError(f"{most} iterations cannot share {self.steps} steps. Raise max_steps.")
+        parts = [stage.part_for(learner) for stage in context.stages for learner in context.learners]
+        earlier = itertools.chain(*(part.objectives for part in parts if part.kind != self.kind))
+        if missing := set(settings.directions) - {o.reads for o in earlier if isinstance(o, Supervised)}:
+            raise UserError(f"Joint EM needs an earlier stage with supervised {'-'.join(min(missing))}.")
+        super().check(context)
 
-    def train(self) -> dict[str, Path]:
-        """The folder of each model's best iteration, by the model's name."""
-        records: list[Record] = broadcast_object_list([read_json(self.folder / ITERATIONS, [])])[0]
-        if not records:
-            steps = [stage.steps for stage in self.stages]
-            budget = self.budget.part("0", 1 - steps[-1] / sum(steps))
-            self._record(
-                records, {name: self._start(name, self._turn(name, budget)) for name in self.serves}, {}
-            )
-        while len(records) <= self.settings.iterations:
-            if len(records) - 1 - max(best_iterations(records).values()) >= self.settings.patience:
+    def train(self, models: Models, context: Context) -> Models:
+        """Iterate until the scores stop rising, and return each model's best iteration."""
+        history, settings = History(context, self.settings.iterations), self.settings
+        if not history.records:
+            history.add(models, {})
+        for number in range(len(history.records), settings.iterations + 1):
+            if number - 1 - max(history.best().values()) >= settings.patience:
                 logger.info("Validation scores have stopped rising.")
                 break
-            self._iterate(records)
-        return {name: self._model(records[best], name) for name, best in best_iterations(records).items()}
+            budget = context.budget.part(str(number), 1 / (settings.iterations - number + 1))
+            history.add(*self._iterate(history.models(number - 1), number, context, budget))
+        return {name: history.models(best)[name] for name, best in history.best().items()}
 
-    def _model(self, record: Record, name: str) -> Path:
-        return self.folder / record["models"][name]["folder"]
+    def _iterate(self, models: Models, at: int, context: Context, time: Budget) -> tuple[Models, Synthetic]:
+        """The iteration numbered `at`: one E-step, and then an M-step for each model."""
+        settings, folder = self.settings, context.folder / "iterations" / str(at)
+        steps = self.steps * at // settings.iterations - self.steps * (at - 1) // settings.iterations
+        stage = dataclasses.replace(self, steps=steps)
+        seeded = dataclasses.replace(context, number=len(context.stages) + at)
+        # Each iteration is scored anyway, so an M-step is validated only for its diagnostics.
+        arguments = functools.partial(stage.arguments, seeded, eval_steps=min(steps, MOST_STEPS_UNSAVED))
+        pairs: Synthetic = {}
+        for learner in context.learners:  # What a direction writes is for the opposite one to learn from.
+            pairs |= self._e_step(models[learner.name], learner, at, arguments(folder))
+        results = dict(models)
+        for learner, share in context.turns(time):
+            args = arguments(folder / learner.name)
+            if shards := [shard for each in self._directions(learner) for shard in pairs.get(each, ())]:
+                build = functools.partial(self._m_step, models[learner.name], learner, at, args, shards)
+                results[learner.name] = train_once(build, args, share)
+                on_main(shutil.rmtree, Path(args.output_dir, ENCODED), True)
+        return results, pairs
 
-    def _turn(self, name: str, budget: Budget) -> Budget:
-        return budget.part(name, 1 / (len(self.serves) - list(self.serves).index(name)))
+    def _directions(self, learner: Learner) -> list[Direction]:
+        return [learner.start.direction] if learner.start.direction else self.settings.directions
 
-    def _start(self, name: str, budget: Budget) -> Path:
-        stages = [stage_for(stage, name, self.serves[name]) for stage in self.stages[:-1]]
-        return train_stages(
-            stages,
-            stage_arguments(stages, self.training, self.folder),
-            self.starts[name],
-            self.corpora[name],
-            self.folder,
-            budget,
-            following=1,
-        )
-
-    def _iterate(self, records: list[Record]) -> None:
-        number, settings = len(records), self.settings
-        folder, stage = self.folder / "iterations" / str(number), self.stages[-1]
-        steps = (
-            stage.steps * number // settings.iterations - stage.steps * (number - 1) // settings.iterations
-        )
-        stage = dataclasses.replace(stage, steps=steps)
-        budget = self.budget.part(str(number), 1 / (settings.iterations - number + 1))
-        previous = {name: self._model(records[-1], name) for name in self.serves}
-        arguments = {
-            name: stage.arguments(folder / name, self.training, len(self.stages) + number, last=False)
-            for name in self.serves
-        }
-        pairs: dict[Direction, list[Dataset]] = {}
-        for name, directions in self.serves.items():
-            for (
-                language,
-                into,
-            ) in directions:  # What a direction writes is for the opposite one to learn from.
-                pairs[into, language] = self._e_step(
-                    previous[name], self.corpora[name], language, into, number, arguments[name]
-                )
-        models = {
-            name: self._m_step(
-                previous[name],
-                pairs,
-                stage_for(stage, name, directions),
-                name,
-                number,
-                arguments[name],
-                budget,
-            )
-            for name, directions in self.serves.items()
-        }
-        self._record(records, models, pairs)
-
-    def _e_step(
-        self,
-        model: Path,
-        corpora: Corpora,
-        language: str,
-        into: str,
-        number: int,
-        args: RunmtTrainingArguments,
-    ) -> list[Dataset]:
-        texts = corpora.unpaired(language, into)
-        if not texts:
-            return []
-        if args.process_index == 0:
-            logger.info(
-                "[iteration %d/%d] translating %s into %s", number, self.settings.iterations, language, into
-            )
-        backbone = backbone_for(load_model(model)[0].to(args.device), corpora.tokenizer)
-        folder = self.folder / "iterations" / str(number) / "pairs"
+    def _e_step(self, model: Path, learner: Learner, number: int, args: Any) -> Synthetic:
+        backbone = backbone_for(load_model(model)[0].to(args.device), learner.corpora.tokenizer)
+        settings, folder, pairs = self.settings, Path(args.output_dir, "pairs"), {}
         precision = torch.float16 if args.fp16 else torch.bfloat16
-        with torch.autocast(args.device.type, precision, enabled=args.fp16 or args.bf16):
-            return e_step(
-                backbone, texts, language, into, self.settings, folder, number, args.seed, args.disable_tqdm
-            )
+        for language, into in self._directions(learner):
+            if texts := learner.corpora.unpaired(language, into):
+                title = f"[iteration {number}/{settings.iterations}]"
+                on_main(logger.info, "%s translating %s into %s", title, language, into)
+                with torch.autocast(args.device.type, precision, enabled=args.fp16 or args.bf16):
+                    where = folder, number, args.seed, args.disable_tqdm
+                    pairs[into, language] = e_step(backbone, texts, language, into, settings, *where)
+        return pairs
 
     def _m_step(
-        self,
-        model: Path,
-        pairs: Mapping[Direction, list[Dataset]],
-        stage: Stage,
-        name: str,
-        number: int,
-        args: RunmtTrainingArguments,
-        budget: Budget,
-    ) -> Path:
-        settings, directions = self.settings, self.serves[name]
-        shards = [shard for direction in directions for shard in pairs[direction]]
-        if not shards:  # Only the other direction has plain text to learn from.
-            return model
-        set_seed(args.seed)
-        result = train_once(
+        self, model: Path, learner: Learner, number: int, args: Any, shards: list[Dataset], **options: Any
+    ) -> JointTrainer:
+        settings = self.settings
+        return JointTrainer(
+            learner.start.trainable(load_model(model)[0]),
             args,
-            lambda: JointTrainer(
-                self.starts[name].trainable(load_model(model)[0]),
-                args,
-                train_dataset=concatenate_datasets(shards),
-                real_share=settings.real_share,
-                tagged=settings.tagged,
-                batch_tokens=settings.batch_tokens,
-                batch_size=settings.batch_size,
-                corpora=self.corpora[name],
-                directions=directions,
-                objectives=stage.objectives,
-                title=f"[iteration {number}/{settings.iterations}] {name or 'training'}",
-                callbacks=self._turn(name, budget).callbacks(),
-            ),
+            train_dataset=concatenate_datasets(shards),
+            real_share=settings.real_share,
+            tagged=settings.tagged,
+            batch_tokens=settings.batch_tokens,
+            batch_size=settings.batch_size,
+            corpora=learner.corpora,
+            directions=self._directions(learner),
+            objectives=self.part_for(learner).objectives,
+            title=f"[iteration {number}/{settings.iterations}] {learner.name or 'training'}",
+            **options,
         )
-        if args.process_index == 0:
-            shutil.rmtree(Path(args.output_dir) / ENCODED, ignore_errors=True)
-        return result
-
-    def _record(
-        self, records: list[Record], models: Mapping[str, Path], pairs: Mapping[Direction, list[Dataset]]
-    ) -> None:
-        """Score an iteration and write it down, which is what marks it as finished."""
-        record: Record = {}
-        scored = {name: self._validate(folder, self.corpora[name]) for name, folder in models.items()}
-        if PartialState().is_main_process:
-            record = {
-                "iteration": len(records),
-                "models": {
-                    name: {
-                        "folder": models[name].relative_to(self.folder).as_posix(),
-                        "score": statistics.fmean(row[key] for row in rows for key in ("bleu", "chrf")),
-                    }
-                    for name, rows in scored.items()
-                },
-                "validation": [
-                    row | _counts(pairs.get((row["source"], row["target"]), []))
-                    for rows in scored.values()
-                    for row in rows
-                ],
-            }
-            best = best_iterations([*records, record])
-            for each in [*records, record]:
-                for row in each["validation"]:
-                    row["kept"] = each["iteration"] == best.get(
-                        f"{row['source']}-{row['target']}", best.get(BOTH)
-                    )
-            write_json(self.folder / ITERATIONS, [*records, record])
-            for row in record["validation"]:
-                logger.info(
-                    "[iteration %d/%d] %s -> %s: validation BLEU %.1f, chrF %.1f, TER %.1f",
-                    len(records),
-                    self.settings.iterations,
-                    *(row[key] for key in ("source", "target", "bleu", "chrf", "ter")),
-                )
-        records.append(broadcast_object_list([record])[0])
-
-    def _validate(self, model: Path, corpora: Corpora) -> list[dict[str, Any]]:
-        """A row for each trained direction that has references."""
-        translator = SharedTranslator(Translator.from_pretrained(model, PartialState().device))
-        left, rows = set(translator.directions), []
-        for texts in corpora.validation:
-            for output in translate_directions(translator, texts, left):
-                left.remove((output["source"], output["target"]))
-                rows.append(score_output(output, [texts[output["target"]]], metrics=("bleu", "chrf", "ter")))
-        return rows
-
-
-def model_directions(settings: JointSettings) -> dict[str, list[Direction]]:
-    """The directions that each model serves, by its name."""
-    if settings.separate_models:
-        return {"-".join(direction): [direction] for direction in settings.directions}
-    return {BOTH: settings.directions}
-
-
-def stage_for(stage: Stage, name: str, directions: Sequence[Direction]) -> Stage:
-    """The part of `stage` that concerns one model."""
-    if name == BOTH:
-        return stage
-
-    def concerns(objective: Objective) -> bool:
-        if isinstance(objective, Supervised):
-            return (objective.source, objective.target) in directions
-        if isinstance(objective, BackTranslation) and stage.answers == "lexicon":
-            return (objective.via, objective.language) in directions
-        if objective.translates:
-            raise UserError(
-                f"{objective.label} needs one model for every direction. Leave out separate_models."
-            )
-        return directions[0][1] in objective.languages
-
-    return dataclasses.replace(
-        stage, name=f"{stage.name}-{name}", objectives=list(filter(concerns, stage.objectives))
-    )
-
-
-def _counts(shards: Sequence[Dataset]) -> dict[str, int]:
-    pairs = sum(map(len, shards))
-    usable = sum(pc.sum(shard.data.column("usable")).as_py() for shard in shards)
-    return {"synthetic_pairs": pairs, "unusable_pairs": pairs - usable}
-
-
-def best_iterations(records: Sequence[Record]) -> dict[str, int]:
-    """For each model, the first iteration with its highest score."""
-    return {
-        name: max(records, key=lambda record: record["models"][name]["score"])["iteration"]
-        for name in records[0]["models"]
-    }

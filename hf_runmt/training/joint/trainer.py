@@ -1,4 +1,4 @@
-"""The M-step."""
+"""The M-step of joint EM: training on real pairs and weighted synthetic ones."""
 
 import copy
 import dataclasses
@@ -15,19 +15,19 @@ from torch.nn import functional as F
 from transformers import Seq2SeqTrainingArguments
 
 from hf_runmt.backbones import Backbone, backbone_for
-from hf_runmt.data.batches import Pairs, Sentences
+from hf_runmt.data.batches import Direction, Pairs, Sentences
 from hf_runmt.data.corpora import Corpora, Corpus
 from hf_runmt.data.weighted import open_pairs, read_pairs, write_pairs
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.objectives import Objective, Supervised
 from hf_runmt.training.feed import Reader
-from hf_runmt.training.joint.settings import REAL_SHARE, Direction
+from hf_runmt.training.joint.settings import REAL_SHARE
 from hf_runmt.training.trainer import RoundTrainer
 
 logger = logging.getLogger(__name__)
 
-ENCODED = ".encoded-pairs"
+ENCODED = ".encoded-pairs"  # the folder, in `output_dir`, of the tokenised `train_dataset`
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class JointTrainer(RoundTrainer):
     of several directions is their mean. The other arguments are those of `Seq2SeqTrainer`.
 
     Args:
-        args: In an epoch, every pair is read at least once.
+        args: The training settings. In an epoch, every pair is read at least once.
         train_dataset: Text in the columns `source`, `target`, `source_language` and `target_language`,
             and optionally `weight` (default 1) and `synthetic` (default false).
         eval_dataset: The same, or aligned sets, each `{language: lines}`.
@@ -64,8 +64,8 @@ class JointTrainer(RoundTrainer):
         batch_tokens, batch_size: The most padded tokens and sentences of each direction in a micro-batch.
             With neither, the size is `per_device_train_batch_size`.
         corpora: What `prepare` returned. It brings the tokenizer, more real pairs and validation text.
-        directions: Those to train. By default, all that `train_dataset` has.
-        objectives: Trained beside the pairs, on `corpora`.
+        directions: The directions to train. By default, all that `train_dataset` has.
+        objectives: Other objectives, trained beside the pairs, on `corpora`.
     """
 
     def __init__(
@@ -93,13 +93,8 @@ class JointTrainer(RoundTrainer):
         folder = Path(args.output_dir) / ENCODED
         with args.main_process_first(local=False):
             if args.process_index == 0:
-                write_pairs(
-                    train_dataset,
-                    backbone.tokenizer,
-                    _namer(backbone),
-                    backbone.positions - 1 - tagged,
-                    folder,
-                )
+                longest = backbone.positions - 1 - tagged
+                write_pairs(train_dataset, backbone.tokenizer, _namer(backbone), longest, folder)
         given = open_pairs(folder)
         if long := sum(corpus.dropped.get("too long", 0) for corpus in given.values()):
             logger.warning("%d pairs are too long for the model, and are left out.", long)
@@ -108,21 +103,16 @@ class JointTrainer(RoundTrainer):
         readers: list[Reader] = []
         directions = directions or list(dict.fromkeys(kind[:2] for kind in given))
         for direction in directions:
-            real, synthetic = (
-                [corpus for kind, corpus in given.items() if kind == (*direction, made)]
-                for made in (False, True)
-            )
+            real = [corpus for kind, corpus in given.items() if kind == (*direction, False)]
+            synthetic = [corpus for kind, corpus in given.items() if kind == (*direction, True)]
             real += [c for c in (corpora.corpora if corpora else ()) if set(direction) <= set(c.languages)]
             share = _real_share(real, synthetic, direction[1], real_share)
             kinds = Supervised(*direction), Synthetic(*direction, tagged=tagged)
             for kind, texts, part in zip(kinds, (real, synthetic), (share, 1 - share), strict=True):
                 if texts:
-                    objective = dataclasses.replace(
-                        kind,
-                        weight=part / len(directions),
-                        batch_tokens=math.ceil(part * (batch_tokens or 2**31)),
-                        batch_size=batch_size and math.ceil(part * batch_size),
-                    )
+                    tokens = math.ceil(part * (batch_tokens or 2**31))  # 2**31 stands for no limit.
+                    size, weight = batch_size and math.ceil(part * batch_size), part / len(directions)
+                    objective = dataclasses.replace(kind, weight=weight, batch_tokens=tokens, batch_size=size)
                     readers.append(Reader(objective, texts))
         if not readers:
             raise UserError("There is nothing to train: no pair has text on both sides and a weight above 0.")
@@ -134,21 +124,15 @@ class JointTrainer(RoundTrainer):
         if corpora:
             readers += [Reader(objective, corpora.covering(objective.reads)) for objective in objectives]
             eval_dataset = corpora.validation if eval_dataset is None else eval_dataset
-        super().__init__(
-            backbone,
-            args,
-            readers,
-            train_dataset=train_dataset,
-            eval_dataset=_aligned(eval_dataset, backbone),
-            **options,
-        )
+        sets = _aligned(eval_dataset, backbone)
+        super().__init__(backbone, args, readers, train_dataset=train_dataset, eval_dataset=sets, **options)
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(_aligned(eval_dataset, self.backbone), *args, **kwargs)
 
 
 def _namer(backbone: Backbone) -> Callable[[str], str]:
-    """Checks a code, but keeps it: prepared corpora have the user's codes, where NLLB has its own."""
+    """A function that checks a language code and keeps the user's form, as corpora do, and not NLLB's."""
     return lambda code: backbone.find(code) and canonical_language(code)
 
 
@@ -159,6 +143,7 @@ def _real_share(real: Sequence[Corpus], synthetic: Sequence[Corpus], target: str
 
 
 def _aligned(dataset: Any, backbone: Backbone) -> Any:
+    """Turn a `Dataset` of pairs into aligned sets, each `{language: lines}`. Anything else is kept."""
     if not isinstance(dataset, Dataset):
         return dataset
     sets: dict[tuple[str, str], dict[str, list[str]]] = {}

@@ -1,19 +1,20 @@
 import toy
 
 from hf_runmt import Translator
-from hf_runmt.decoding import Engine
-from hf_runmt.evaluation.remembering import Remembering
+from hf_runmt.answerers import ByModel
+from hf_runmt.answerers.wrappers import Remembering
 
 
 def test_each_line_is_translated_once_for_each_direction_and_search(backbone):
     rows, lines = [], list(dict.fromkeys(toy.lines("aa", 12, 5)))[:8]
 
-    def counting(requests):
-        rows.append(sum(map(len, requests)))
-        return Engine(backbone)(requests)
+    class Counting(ByModel):
+        def __call__(self, requests):
+            rows.append(sum(map(len, requests)))
+            return super().__call__(requests)
 
     plain = Translator(backbone.model, backbone.tokenizer)
-    translate = Remembering(Translator(backbone.model, backbone.tokenizer, responder=counting))
+    translate = Translator(Remembering(Counting(backbone)))
     calls = [
         (lines[:5], "bb", {}),
         (lines + lines, "bb", {"via": None, "agree": {}}),
@@ -25,4 +26,4 @@ def test_each_line_is_translated_once_for_each_direction_and_search(backbone):
     for text, target, options in calls:
         assert translate(text, "aa", target, **options) == plain(text, "aa", target, **options)
     assert translate.candidates(lines, "aa", "bb") == plain.candidates(lines, "aa", "bb")
-    assert rows[:5] == [5, 3, 8, 8, 8]
+    assert rows[:5] == [5, 3, 8, 8, len(set(plain(lines, "aa", "bb")))]

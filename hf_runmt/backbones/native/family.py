@@ -1,27 +1,46 @@
 """The backbone of our own model."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hf_runmt.backbones.base import Backbone, Sources, Term
+from hf_runmt.backbones.native.extension import PretrainedNative
 from hf_runmt.backbones.native.products import linear
 from hf_runmt.backbones.native.static import StaticDecoder
-from hf_runmt.data.batches import IGNORED, Masked, Pairs, Sentences, with_eos
+from hf_runmt.data.batches import IGNORED, Direction, Masked, Pairs, Sentences, with_eos
+from hf_runmt.data.vocabulary import token_strings
 from hf_runmt.model.constraints import in_names
 from hf_runmt.model.modeling_runmt import Block, Tokens
 
 
 class NativeBackbone(Backbone):
     trains = frozenset({"pairs", "fragments", "masked"})
-    thread_safe = True
+    pretrained = PretrainedNative
+    thread_safe = exports_by_direction = True
+    knows_all_directions = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
         self.languages = model.config.languages
         self.positions = model.config.max_position_embeddings
+        self.trained_length = model.config.trained_length
+
+    @property
+    def masked_languages(self) -> Sequence[str]:
+        return self.model.config.masked_languages
+
+    def encode_text(self, lines: Sequence[str], language: str) -> list[list[int]]:
+        return super().encode_text(lines, self.find(language))
+
+    def export(self, direction: Direction, folder: Path, quantization: str) -> None:
+        from hf_runmt.backbones.native.export import NativeConverter
+
+        tokens, languages = token_strings(self.tokenizer), list(map(self.language_index, direction))
+        NativeConverter(self.model, tokens, languages).convert(str(folder), quantization=quantization)
 
     def allowed(self, sources: Sources, masked: bool | None) -> Tensor:
         return self.model.allowed_tokens(sources.ids, sources.mask, sources.targets, masked)
@@ -48,7 +67,7 @@ class NativeBackbone(Backbone):
         return forward(blocks=[self._block(term) for term in terms])
 
     def _closed(self, ids: Tensor, lengths: Tensor, languages: Tensor) -> Tokens:
-        """Sentences with their `</s>`."""
+        """The model's input for these sentences, each with its `</s>`."""
         ids = with_eos(ids, lengths, self.vocabulary)
         positions = torch.arange(ids.shape[1], device=ids.device)
         return Tokens(ids, positions <= lengths[:, None], positions, languages)
@@ -62,16 +81,11 @@ class NativeBackbone(Backbone):
         else:
             source, target, labels = self._format(batch)
             weights = batch.weights.float()
-        return Block(
-            source.to(device),
-            target and target.to(device),
-            labels.to(device),
-            weights.to(device),
-            term.scale,
-            term.smoothing,
-        )
+        tensors = source.to(device), target and target.to(device), labels.to(device), weights.to(device)
+        return Block(*tensors, term.scale, term.smoothing)
 
     def _format(self, pairs: Pairs) -> tuple[Tokens, Tokens, Tensor]:
+        """What the encoder reads, what the decoder reads, and the labels."""
         source, target = (
             self._closed(side.ids, side.lengths, torch.tensor(self.language_index(side.language)))
             for side in (pairs.source, pairs.target)
