@@ -336,4 +336,4 @@ def test_a_translation_with_no_probability_is_still_json(cli, run, tmp_path, mon
     out = cli(
         "translate", run, toy.write(tmp_path / "text", ["a"]), "--from", "aa", "--to", "cc", "--scores"
     )[1]
-    assert json.loads(out) == {"translations": [{"text": "", "score": None, "tokens": 1}]}
+    assert json.loads(out) == {"translations": [{"text": "", "score": None, "tokens": 1, "flags": []}]}

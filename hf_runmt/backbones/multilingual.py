@@ -47,6 +47,7 @@ class PretrainedMultilingual(Pretrained):
             tokenizer = type(tokenizer).from_pretrained(folder)
             tokens = [code.replace("-", "_") if "-" in code else f"{code}_XX" for code in added]
         add_special_tokens(tokenizer, tokens)
+        tokenizer.init_kwargs["habits"] = self.tokenizer.init_kwargs.get("habits", {})
         return tokenizer
 
     @torch.no_grad()

@@ -27,7 +27,9 @@ def open_pretrained(name: str) -> Pretrained:
         return BACKBONES[model_type].pretrained(name, BACKBONES[model_type])
     if model_type not in ENCODERS:
         known = ", ".join([*BACKBONES, *ENCODERS])
-        raise UserError(f"Cannot start from {name}: type {model_type!r} is not supported, only {known}.")
+        raise UserError(
+            f"Cannot start from {name}: models of type {model_type!r} are not supported, only {known}."
+        )
     return ENCODERS[model_type](name)
 
 

@@ -32,7 +32,9 @@ def run(args: argparse.Namespace) -> None:
         metric_for(name, "en")
     args.test = [[side for entry in files for side in sides(*entry)] for files in args.test]
     named = [source for files in args.test for _, source in files]
-    check_encoding(args.encoding, [*named, *(path for files in args.mono for path in files.values())])
+    check_encoding(
+        args.encoding, [*named, *(path for files in args.mono + args.glossary for path in files.values())]
+    )
     columns = [read_columns(files, args.encoding) for files in args.test]
     mono = [sides(code, path) for files in args.mono for code, path in files.items()]
     plain = [(given[0][0], read_columns(given, args.encoding, DIAGNOSED_LINES)[0]) for given in mono]
@@ -74,4 +76,5 @@ def _scores(translator: Translator, sets: dict[str, Versions], args: argparse.Na
     options = {"metrics": args.metrics or STANDARD, "lowercase": args.lowercase, "confidence": True}
     for (name, versions), route in itertools.product(sets.items(), routes):
         for output in translate_directions(translator, _sources(versions), num_beams=args.num_beams, **route):
-            yield score_output({"set": name, **output}, versions[output["target"]], **options)
+            sources = versions[output["source"]][0]
+            yield score_output({"set": name, **output}, versions[output["target"]], sources, **options)

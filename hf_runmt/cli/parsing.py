@@ -35,10 +35,14 @@ class _Versions(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         files = []
+        if getattr(namespace, "file", "") is None and values[1:] and "=" not in values[-1]:
+            namespace.file = Path(values.pop())  # The text to translate may follow the flag.
         for value in values:
             language, _, path = value.partition("=")
             if not language or not path:
-                parser.error(f"{option_string} takes LANG=FILE, such as en=news.en, not {value!r}")
+                parser.error(
+                    f"{option_string} takes LANG=FILE, such as en=news.en or en,fr=table.csv, not {value!r}"
+                )
             files.append((language, Path(path).expanduser()))
         setattr(namespace, self.dest, [*getattr(namespace, self.dest), *self.groups(parser, files)])
 
@@ -112,6 +116,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--num_beams", type=int, metavar="N", help="1 is greedy (default: the model's own)")
     _switch(parser, "--no_vocabulary_mask", "allow the tokens of every language")
     _add_encoding(parser, action="append", default=[])
+    _add_files(parser, "--glossary", "terms and the translations that they must get, as a table fr,bm=FILE")
     _switch(parser, "--bf16", "quicker on a GPU; a few lines come out differently")
     parser.add_argument("--device", help="such as cpu or cuda:1 (default: a GPU if there is one)")
 
@@ -143,7 +148,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     translate.add_argument("--via", metavar="LANG", help="translate through this language")
     _add_files(translate, "--agree", "the same lines in other languages, to translate together with them")
     translate.add_argument("--n_best", type=int, metavar="N", help="the N best translations, as JSON Lines")
-    _switch(translate, "--scores", "JSON Lines with each translation's log-probability")
+    _switch(translate, "--scores", "JSON Lines with each translation's log-probability and flags")
 
     evaluate = command("evaluate", "score a model on test files, and look for signs of failure")
     _add_model_options(evaluate)

@@ -6,10 +6,11 @@ import json
 from hf_runmt.evaluation.metrics import STANDARD, TITLES, format_score, score
 from hf_runmt.evaluation.tables import Table
 from hf_runmt.model.errors import UserError
-from hf_runmt.text.reading import zip_lines
+from hf_runmt.text.reading import check_encoding, zip_lines
 
 
 def run(args: argparse.Namespace) -> None:
+    check_encoding(args.encoding, [args.hypotheses, *args.references])
     read = zip_lines([args.hypotheses, *args.references], args.encoding)
     rows = [[line.replace("\ufeff", "") for line in row] for row in read]
     if not rows:

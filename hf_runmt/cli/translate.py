@@ -7,13 +7,16 @@ import math
 import sys
 
 from hf_runmt.model.errors import UserError
-from hf_runmt.text.reading import LONGEST_LINE, WatchedInput, zip_lines
+from hf_runmt.text.reading import LONGEST_LINE, WatchedInput, check_encoding, zip_lines
 from hf_runmt.translator import LINES_AT_ONCE, Translation, Translator
+from hf_runmt.translator.glossary import Glossary
 
 
 def load_translator(args: argparse.Namespace) -> Translator:
     use_vocabulary_mask = False if args.no_vocabulary_mask else None
-    return Translator.from_pretrained(args.model, args.device, use_vocabulary_mask, args.bf16)
+    translator = Translator.from_pretrained(args.model, args.device, use_vocabulary_mask, args.bf16)
+    translator.glossary = Glossary(args.glossary, translator.find, args.encoding)
+    return translator
 
 
 def run(args: argparse.Namespace) -> None:
@@ -21,6 +24,8 @@ def run(args: argparse.Namespace) -> None:
     if len(dict(others)) < len(others):
         raise UserError("--agree names one language twice.")
     files = [path for _, path in others]
+    glossaries = [path for group in args.glossary for path in group.values()]
+    check_encoding(args.encoding, [args.file, *files, *glossaries])
     if args.file and all(path.is_file() or not path.exists() for path in [args.file, *files]):
         collections.deque(zip_lines([args.file, *files], args.encoding), 0)  # Bad input stops all output.
     translator = load_translator(args)

@@ -29,8 +29,11 @@ class Rung:
 
 @dataclass
 class Ladder:
+    """The systems and seeds to train. `planned` names the training arguments that the recipe left open."""
+
     rungs: list[Rung]
     seeds: list[int]
+    planned: set[str]
 
 
 def load_ladder(source: RecipeSource, names: Sequence[str] = (), seeds: Sequence[int] = ()) -> Ladder:
@@ -65,7 +68,7 @@ def load_ladder(source: RecipeSource, names: Sequence[str] = (), seeds: Sequence
             rungs.append(Rung(system, _narrowed(plan(recipe, found, hardware), system), found))
         except UserError as error:
             raise UserError(f"The system {system.name}: {error}") from None
-    return Ladder(rungs, seeds)
+    return Ladder(rungs, seeds, base.training.keys() - asked.training.keys())
 
 
 def _narrowed(planned: Plan, system: System) -> Plan:

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any]:
     """Train and score what is left of the ladder, and return what it writes to `comparison.json`."""
+    ladder = _as_it_began(ladder, folder)
     runs = {(r.system.name, seed): _run(r, seed, folder) for seed in ladder.seeds for r in ladder.rungs}
     untrained, errors = {rung.system.name: rung.system.untrained for rung in ladder.rungs}, dict[Any, str]()
 
@@ -49,6 +50,21 @@ def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any]:
         return on_main(summarised)
 
 
+def _as_it_began(ladder: Ladder, folder: Path) -> Ladder:
+    """The ladder without what the planner has learned to set since the runs in `folder` were planned."""
+    plans = [RUN.read(path.parent).get("plan") for path in folder.glob(f"*/seed-*/{RUN.name}")]
+    used = {key for plan in plans if plan for key in plan["training"]}
+    newer = ladder.planned - used if used else set()
+    rungs = [
+        replace(
+            rung,
+            plan=replace(rung.plan, training={k: v for k, v in rung.plan.training.items() if k not in newer}),
+        )
+        for rung in ladder.rungs
+    ]
+    return replace(ladder, rungs=rungs)
+
+
 def _run(rung: Rung, seed: int, ladder: Path) -> Run:
     recipe = replace(rung.plan, training=rung.plan.training | {"seed": seed}).as_recipe()
     return Run(recipe, RunFolder(ladder / rung.system.name / f"seed-{seed}", ladder / ".data"), rung.surveyed)
@@ -65,7 +81,9 @@ def _assess_untrained(run: Run, copies: bool) -> None:
         pairs = sorted({*tested, *lexicon_pairs(teaching.objectives if teaching else ())})
         empty = Lexicon({direction: {} for a, b in pairs for direction in ((a, b), (b, a))})
         codec = Codec(corpora.tokenizer, corpora.languages, corpora.length_quantile(0.99))
-        run.assess(Translator(WordByWord(codec, empty if copies else Lexicon.induce(corpora, pairs))))
+        run.assess(
+            Translator(WordByWord(codec, empty if copies else Lexicon.induce(corpora, pairs))).unguarded()
+        )
 
 
 def _borrow_stages(run: Run, ladder: Path) -> None:

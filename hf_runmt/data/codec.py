@@ -11,6 +11,7 @@ from hf_runmt.data.batches import Direction, Search, Sentences, Vocabulary
 from hf_runmt.data.vocabulary import describe_vocabulary, encode_lines
 from hf_runmt.model.languages import find_language
 from hf_runmt.model.normalization import normalize
+from hf_runmt.text.habits import Habits, Writing
 
 
 class Codec:
@@ -21,11 +22,14 @@ class Codec:
         positions: The longest sentence in tokens, plus one for `</s>`.
         trained_length: Lines with more tokens are translated a sentence at a time.
         knows_all_directions: Whether a direction that we did not train may still be good.
+        fluent: Whether it was pretrained on enough text to be trusted with names, numbers and loose style.
+        has_slots: Whether it was trained to copy `SLOTS`.
     """
 
     positions = 4096
     trained_length: int | None = None
-    knows_all_directions = True
+    knows_all_directions = fluent = True
+    has_slots = False
 
     def __init__(self, tokenizer: Any, languages: Sequence[str], trained_length: int | None = None) -> None:
         self.tokenizer, self.languages, self.trained_length = tokenizer, list(languages), trained_length
@@ -33,6 +37,18 @@ class Codec:
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         return describe_vocabulary(self.tokenizer)
+
+    @functools.cached_property
+    def habits(self) -> Habits:
+        return Habits(getattr(self.tokenizer, "init_kwargs", {}).get("habits", {}), self._guess_writing)
+
+    def _guess_writing(self, language: str) -> Writing:
+        """What can be told of a language when its habits were not stored."""
+        return Writing()
+
+    def stand_ins(self, source: str, target: str) -> tuple[Sequence[str], Sequence[str]]:
+        """Words, and numbers, that the model is likely to copy. They take the place of protected parts."""
+        return [f"X{number}" for number in range(1, 10)], ["37", "58", "64", "79", "83", "46", "92"]
 
     def find(self, code: str) -> str:
         """The member of `languages` that `code` means."""
@@ -52,10 +68,15 @@ class Codec:
         return [(a, b) for a, b in itertools.permutations(self.languages, 2) if self.serves(a, b)]
 
     def encode_text(self, lines: Sequence[str], language: str) -> list[list[int]]:
-        return encode_lines(self.tokenizer, [normalize(line, language) for line in lines], language)
+        return self.encode_normalized([normalize(line, language) for line in lines], language)
 
-    def decode_text(self, sentences: Sentences) -> list[str]:
-        return self.tokenizer.batch_decode(sentences.tolist(), skip_special_tokens=True)
+    def encode_normalized(self, lines: Sequence[str], language: str) -> list[list[int]]:
+        """The same for lines that are already normalised, and so may have slots in them."""
+        return encode_lines(self.tokenizer, lines, language)
+
+    def decode_text(self, sentences: Sentences, keep_slots: bool = False) -> list[str]:
+        options = {"keep_slots": True} if keep_slots and self.has_slots else {}
+        return self.tokenizer.batch_decode(sentences.tolist(), skip_special_tokens=True, **options)
 
     def default_search(self) -> Search:
         return Search()

@@ -18,6 +18,7 @@ import numpy as np
 
 from hf_runmt.data.cleaning import Encoder, Reserved, Seen, clean, encoded_chunks
 from hf_runmt.data.corpora import Corpora
+from hf_runmt.data.observing import observe
 from hf_runmt.data.settings import DataSettings
 from hf_runmt.data.survey import CorpusSurvey, Survey, survey
 from hf_runmt.data.vocabulary import default_vocab_size, encode_lines, train_tokenizer
@@ -27,6 +28,7 @@ from hf_runmt.formats import FILE_KEYS, PREPARED, Stored
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.line_encoder import LineEncoder
 from hf_runmt.model.normalization import normalize
+from hf_runmt.text.habits import merged
 from hf_runmt.text.sources import Files, describe
 
 PARALLEL_ROWS = 100_000  # With fewer, starting workers costs more than it saves.
@@ -107,8 +109,13 @@ def _write(data: DataSettings, surveyed: Survey, tokenizer: Any, fit: Fit | None
     reserved = Reserved([*surveyed.valid, *surveyed.test, *held_out])
     with tempfile.TemporaryDirectory() as scratch:
         if tokenizer is None:
-            samples = _samples(data, surveyed, reserved)
+            texts = [_sample(corpus, reserved) for corpus in surveyed.corpora]
+            samples = {
+                code: [line for each in texts for line in each.get(code, ())] for code in data.languages
+            }
             tokenizer = fit(samples, Path(scratch)) if fit else _learn_vocabulary(data, surveyed, samples)
+            habits = observe(texts, functools.partial(encode_lines, tokenizer))
+            tokenizer.init_kwargs["habits"] = merged(tokenizer.init_kwargs.get("habits", {}), habits)
         tokenizer.save_pretrained(folder / "tokenizer")
     counts = {language: np.zeros(len(tokenizer), np.int64) for language in data.languages}
     encode = getattr(tokenizer, "line_encoder", None) or functools.partial(encode_lines, tokenizer)
@@ -120,8 +127,8 @@ def _write(data: DataSettings, surveyed: Survey, tokenizer: Any, fit: Fit | None
     np.save(folder / "token_counts.npy", np.stack(list(counts.values())))
     lists = surveyed.dictionaries
     dictionaries = [{code: [normalize(word, code) for word in each[code]] for code in each} for each in lists]
-    texts = {"valid": surveyed.valid, "held_out": held_out, "dictionaries": dictionaries}
-    return {"languages": data.languages, "corpora": corpora, **texts}
+    kept = {"valid": surveyed.valid, "held_out": held_out, "dictionaries": dictionaries}
+    return {"languages": data.languages, "corpora": corpora, **kept}
 
 
 def _hold_out(corpus: CorpusSurvey, reserved: Reserved, data: DataSettings) -> Aligned:
@@ -138,16 +145,12 @@ def _nothing_left(files: Files, dropped: Mapping[str, int]) -> UserError:
     return UserError(f"Nothing to learn from in {describe(files)}: every line was dropped ({reasons}).")
 
 
-def _samples(data: DataSettings, surveyed: Survey, reserved: Reserved) -> Aligned:
-    samples: Aligned = {language: [] for language in data.languages}
-    for corpus in surveyed.corpora:
-        dropped: collections.Counter[str] = collections.Counter()
-        rows = list(clean(corpus.sample, list(corpus.files), reserved, dropped))
-        if not rows:
-            raise _nothing_left(corpus.files, dropped)
-        for side, language in enumerate(corpus.files):
-            samples[language] += [row[side] for row in rows]
-    return samples
+def _sample(corpus: CorpusSurvey, reserved: Reserved) -> Aligned:
+    """The sampled rows of a corpus that training may see."""
+    dropped: collections.Counter[str] = collections.Counter()
+    if not (rows := list(clean(corpus.sample, list(corpus.files), reserved, dropped))):
+        raise _nothing_left(corpus.files, dropped)
+    return dict(zip(corpus.files, map(list, zip(*rows, strict=True)), strict=True))
 
 
 def _learn_vocabulary(data: DataSettings, surveyed: Survey, samples: Aligned) -> Any:

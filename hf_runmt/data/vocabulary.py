@@ -21,7 +21,7 @@ from torch import Tensor
 from hf_runmt.auto import RunmtTokenizer
 from hf_runmt.data.batches import Vocabulary
 from hf_runmt.model.languages import canonical_language
-from hf_runmt.model.normalization import BREAK, JOIN, first_word, is_unspaced, mark
+from hf_runmt.model.normalization import BREAK, JOIN, first_word, is_unspaced, mark, with_case_mark
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.text.languages import same_languages
 
@@ -33,7 +33,7 @@ MAX_CAPITALIZED = 5000  # words for each language: a judgement, which keeps the 
 # A word with its eliding apostrophe, one digit, or one other character; each with the space before it.
 _PIECE = rf" ?[\p{{L}}\p{{M}}\x{{200c}}\x{{200d}}]+(?:['’]{JOIN})?| ?[^ ]{JOIN}?"
 _INNER_WORD = regex.compile(r"(?<=[\p{L}\p{N},] )\p{L}[\p{L}\p{M}]*")
-_WORD_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{N}\u200c\u200d]|<0x..>$|['’]\x01")
+_WORD_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{N}\u200c\u200d]|<0x(?!7F)[2-9A-F].>$|['’]\x01")
 _NAME_CHARACTER = regex.compile(r"[\p{Lu}\p{N}\p{Sc}\p{So}%]")
 Samples = Mapping[str, Sequence[str]]  # normalised lines, by language
 
@@ -50,12 +50,20 @@ def default_vocab_size(words: int, languages: int) -> int:
 class Marked:
     """Samples of each language, rewritten by `mark` for the tokenizer, and the rules that were used."""
 
-    def __init__(self, samples: Samples, moses: bool = False, without_diacritics: Sequence[str] = ()) -> None:
-        self.moses, self.without_diacritics = moses, without_diacritics
+    def __init__(
+        self,
+        samples: Samples,
+        moses: bool = False,
+        without_diacritics: Sequence[str] = (),
+        case_marks: bool = True,
+    ) -> None:
+        self.moses, self.without_diacritics, self.case_marks = moses, without_diacritics, case_marks
         self.capitalized = {language: _capitalized_words(lines) for language, lines in samples.items()}
         self.lines: dict[str, list[str]] = {}
         for language, lines in samples.items():
             rules = set(self.capitalized[language]), moses, language in without_diacritics
+            if case_marks:  # The marks themselves are spelt as bytes, so nothing is learned for them.
+                lines = [with_case_mark(line, rules[0])[1] for line in lines]
             self.lines[language] = [mark(line, language, *rules) for line in lines]
         words = pre_tokenizers.Split(Regex(" ?[^ ]+" if moses else _PIECE), "isolated")
         self.splitter = pre_tokenizers.Sequence([pre_tokenizers.Split(BREAK, "removed"), words])
@@ -74,7 +82,7 @@ def train_tokenizer(
     without_diacritics: Sequence[str] = (),
 ) -> RunmtTokenizer:
     """Learn a tokenizer from normalised `samples` of texts that have `sizes`. See `DataSettings`."""
-    marked = Marked(samples, moses, without_diacritics)
+    marked = Marked(samples, moses, without_diacritics, case_marks=not (moses or whole_words))
     text = _upsampled(marked.lines, sizes, upsampling)
     backend = _whole_words(text, marked, vocab_size) if whole_words else _bpe(text, marked, vocab_size)
     return finish_tokenizer(backend, marked)
@@ -88,6 +96,7 @@ def finish_tokenizer(backend: Tokenizer, marked: Marked) -> RunmtTokenizer:
     special = [(eos, backend.token_to_id(eos))]
     backend.post_processor = processors.TemplateProcessing(single=f"$A {eos}", special_tokens=special)
     rules: dict[str, Any] = {"moses": marked.moses, "without_diacritics": marked.without_diacritics}
+    rules["case_marks"] = marked.case_marks
     return RunmtTokenizer(list(marked.capitalized), marked.capitalized, tokenizer_object=backend, **rules)
 
 

@@ -73,7 +73,7 @@ def assess(
     for output in outputs if tests else ():
         source, target, texts = output["source"], output["target"], tests[output["set"]]
         options = {"metrics": settings.metrics, "lowercase": settings.lowercase, "confidence": True}
-        rows.append(score_output(output, [texts[target]], **options))
+        rows.append(score_output(output, [texts[target]], texts[source], **options))
         if lexicon and (source, target) in lexicon.directions:
             words = lexicon(texts[source], source, target, num_beams=1)
             baseline = score(words, [texts[target]], target, ["bleu"], settings.lowercase)

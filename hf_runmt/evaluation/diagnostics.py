@@ -67,6 +67,7 @@ def diagnose(translator: Translator, sets: Sets, most: int, num_beams: int | Non
     It reads the first `most` lines of a set. A direction that fails has its `problem` and a `message`.
     """
     sets = [{x: [normalize(line, x) for line in texts[x][:most]] for x in texts} for texts in sets]
+    translator = translator.unguarded()  # Mending would hide the failures.
     unmasked, rows = translator.without_mask(), []
     given, directions = set(itertools.chain(*sets)), translator.directions
     for source, target in directions:

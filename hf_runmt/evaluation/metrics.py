@@ -1,8 +1,10 @@
 """Standard sacreBLEU scores with their signatures. Nothing here imports torch."""
 
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import regex
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import estimate_ci
 
@@ -11,15 +13,31 @@ from hf_runmt.evaluation.sentences import Lines, resampled_scores, score_of, sen
 from hf_runmt.evaluation.ter import TER
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import canonical_language
-from hf_runmt.model.normalization import normalize, paper_words, without_diacritics
+from hf_runmt.model.normalization import UNSPACED_SCRIPTS, normalize, paper_words, without_diacritics
 
 TITLES = {"bleu": "BLEU", "chrf": "chrF", "chrf++": "chrF++", "ter": "TER"}
 STANDARD = tuple(TITLES)
 TITLES["tokenized_bleu"] = "tokenised BLEU"
 
 
-def metric_for(name: str, language: str, lowercase: bool = False) -> tuple[Any, Callable[[Lines], Lines]]:
-    """A sacreBLEU metric that suits `language`, and what must be done to text before it is scored."""
+_UNSPACED, _LETTER = regex.compile(f"[{UNSPACED_SCRIPTS}]"), regex.compile(r"[\p{L}\p{M}]")
+
+
+def _composed(lines: Lines) -> Lines:
+    return [line and unicodedata.normalize("NFC", line) for line in lines]  # A missing reference is None.
+
+
+def _by_character(lines: Lines) -> Lines:
+    return [line and " ".join("".join(line.split())) for line in _composed(lines)]
+
+
+def metric_for(
+    name: str, language: str, lowercase: bool = False, sample: Lines = ()
+) -> tuple[Any, Callable[[Lines], Lines]]:
+    """A sacreBLEU metric that suits `language`, and what must be done to text before it is scored.
+
+    If a `sample` of references is mostly in a script with no spaces, its characters count as words.
+    """
     if name not in TITLES:
         raise UserError(f"Unknown metric {name!r}. Choose from: {', '.join(TITLES)}.")
     language = canonical_language(language)
@@ -29,15 +47,21 @@ def metric_for(name: str, language: str, lowercase: bool = False) -> tuple[Any, 
         return " ".join(paper_words(without_diacritics(text) if base == "ro" else text, language))
 
     def as_in_the_papers(lines: Lines) -> Lines:
-        return [line and words(normalize(line, language)) for line in lines]  # A missing reference is None.
+        return [line and words(normalize(line, language)) for line in lines]
 
+    text = "".join(line[:200] for line in sample[:200] if line)
+    unspaced = base != "zh" and len(_UNSPACED.findall(text)) > len(_LETTER.findall(text)) / 4
     if name == "tokenized_bleu":
         return BLEU(lowercase, force=True, tokenize="none", smooth_method="none"), as_in_the_papers
     if name == "bleu":
-        return BLEU(lowercase, force=True, tokenize="zh" if base == "zh" else "13a"), list
+        return BLEU(
+            lowercase, force=True, tokenize="zh" if base == "zh" else "char" if unspaced else "13a"
+        ), _composed
     if name == "ter":
-        return TER(normalized=base == "zh", asian_support=base == "zh"), list
-    return CHRF(word_order=2 * (name == "chrf++"), lowercase=lowercase), list
+        return TER(
+            normalized=base == "zh", asian_support=base == "zh"
+        ), _by_character if unspaced else _composed
+    return CHRF(word_order=2 * (name == "chrf++"), lowercase=lowercase), _composed
 
 
 def score(
@@ -62,8 +86,9 @@ def score(
             counts = f"{len(hypotheses):,} translations against {len(lines):,} references"
             raise UserError(f"Cannot score {counts}.")
     scores, margins, signatures = {}, {}, {}
+    recomposed = any(_composed(lines) != list(lines) for lines in (hypotheses, *references))
     for name in metrics:
-        metric, prepared = metric_for(name, language, lowercase)
+        metric, prepared = metric_for(name, language, lowercase, references[0])
         statistics = sentence_statistics(metric, prepared(hypotheses), list(map(prepared, references)))
         signature = metric.get_signature()
         if confidence:
@@ -71,6 +96,7 @@ def score(
             signature.update("bs", sentences.RESAMPLES)
             signature.update("seed", sentences.SEED)
         scores[name], signatures[name] = score_of(metric, statistics.sum(0)), str(signature)
+        signatures[name] += "|split:char" * (prepared is _by_character) + "|unicode:NFC" * recomposed
         if name == "tokenized_bleu":
             signatures[name] += "|as in the papers, and not comparable with bleu"
     return {**scores, **({"confidence": margins} if confidence else {}), "signatures": signatures}

@@ -18,7 +18,7 @@ def paired_tests(
     lowercase: bool = False,
 ) -> dict[str, float]:
     """The system's `gain`, with two-sided p-values by `bootstrap` and `sign` test (Collins et al. 2005)."""
-    metric, prepared = metric_for(name, language, lowercase)
+    metric, prepared = metric_for(name, language, lowercase, references[0])
     baseline, system, references = prepared(baseline), prepared(system), list(map(prepared, references))
     before, after = (sentence_statistics(metric, lines, references) for lines in (baseline, system))
     if (before == after).all():  # The bootstrap would give these its smallest p-value.

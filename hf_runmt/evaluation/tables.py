@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from hf_runmt.evaluation.kept import KEPT
 from hf_runmt.evaluation.metrics import TITLES, format_score
 
 Rows = Sequence[Mapping[str, Any]]
@@ -73,6 +74,7 @@ def scores_table(rows: Rows, title: str = "Test scores") -> Table:
             "direction": route(row),
             "sentences": f"{row['sentences']:,}",
             **{TITLES[name]: format_score(dict(row), name) for name in row["signatures"]},
+            **{title: f"{row[key]:.1%}" for key, title in KEPT.items() if key in row},
             **({"word-by-word BLEU": f"{row['lexicon_bleu']:.1f}"} if "lexicon_bleu" in row else {}),
         }
         for row in rows

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
+from hf_runmt.evaluation.kept import shares_kept
 from hf_runmt.evaluation.metrics import score
 from hf_runmt.translator import Translator
 
@@ -39,8 +40,11 @@ def translate_directions(
             yield {"source": source, "target": target, **how, "hypotheses": hypotheses}
 
 
-def score_output(output: Output, references: Sequence[Sequence[str]], **options: Any) -> dict[str, Any]:
-    """`output` with scores in place of its hypotheses. The options are those of `score`."""
+def score_output(
+    output: Output, references: Sequence[Sequence[str]], sources: Sequence[str] = (), **options: Any
+) -> dict[str, Any]:
+    """`output` with scores in place of its hypotheses, and what it keeps of any `sources`. See `score`."""
     row = dict(output)
     hypotheses = row.pop("hypotheses")
-    return {**row, "sentences": len(hypotheses), **score(hypotheses, references, row["target"], **options)}
+    row |= {"sentences": len(hypotheses), **score(hypotheses, references, row["target"], **options)}
+    return row | (shares_kept(sources, hypotheses, references[0]) if sources else {})

@@ -7,7 +7,7 @@ from transformers import PreTrainedConfig
 
 from .errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 differs only in lacking `slots`, the digits, `habits` and `case_marks`.
 
 
 class RunmtConfig(PreTrainedConfig):
@@ -23,6 +23,8 @@ class RunmtConfig(PreTrainedConfig):
         trained_length: The 99th percentile of training lines, in tokens. `Translator` splits longer ones.
         directions: The `[source, target]` pairs that the model was trained to translate.
         masked_languages: The languages in which the encoder was trained to fill in masked text.
+        slots: Whether it was trained to copy the tokens that stand for names and numbers.
+        digit_ids, numeral_ids: The mask allows the first kind of token only if the source has the second.
     """
 
     model_type = "runmt"
@@ -51,6 +53,9 @@ class RunmtConfig(PreTrainedConfig):
         trained_length: int | None = None,
         directions: Sequence[Sequence[str]] = (),
         masked_languages: Sequence[str] = (),
+        slots: bool = False,
+        digit_ids: Sequence[int] = (),
+        numeral_ids: Sequence[int] = (),
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
     ) -> None:
@@ -76,6 +81,7 @@ class RunmtConfig(PreTrainedConfig):
         self.trained_length = trained_length
         self.directions = [list(direction) for direction in directions]
         self.masked_languages = list(masked_languages)
+        self.slots, self.digit_ids, self.numeral_ids = slots, list(digit_ids), list(numeral_ids)
         self.format_version = format_version
         tokens = {"pad_token_id": 0, "bos_token_id": 1, "decoder_start_token_id": 1, "eos_token_id": 2}
         tokens["mask_token_id"] = 3

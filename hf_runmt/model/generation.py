@@ -6,12 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
 from .constraints import Agreement, keep_only, length_limits
 from .errors import UserError
 from .languages import find_language
+from .protected import filled
 
 
 class LengthLimits(LogitsProcessor):
@@ -57,6 +59,13 @@ class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "Generati
         """
         inputs = kwargs.pop("input_ids", inputs)
         attention_mask = kwargs.pop("attention_mask", None)
+        slotted, parts = kwargs.pop("slotted_ids", None), kwargs.pop("part_ids", None)
+        # Slots are filled in at the end, so they do not suit a caller who follows the output token by token.
+        detailed = getattr(generation_config or self.generation_config, "return_dict_in_generate", False)
+        stepwise = kwargs.get("streamer") is not None or kwargs.get("return_dict_in_generate", detailed)
+        fits = slotted is not None and slotted.shape[1] <= self.config.max_position_embeddings
+        if fills := fits and self.config.slots and not (agree or stepwise or "decoder_input_ids" in kwargs):
+            inputs, attention_mask = slotted, None
         source = self._language_ids("src_lang", src_lang, kwargs.pop("src_lang_ids", None), inputs)
         first = {"input_ids": inputs, "attention_mask": attention_mask, "src_lang_ids": source}
         target = self._language_ids("tgt_lang", tgt_lang, kwargs.pop("tgt_lang_ids", None), inputs)
@@ -65,7 +74,7 @@ class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "Generati
         targets = target.repeat_interleave(sources)
         allowed = self.allowed_tokens(ids.flatten(0, 1), mask.flatten(0, 1), targets, use_vocabulary_mask)
         limits = self._limits(mask.sum(-1).amax(-1) - 1, generation_config, kwargs)
-        return super().generate(
+        output = super().generate(
             ids[:, 0],
             generation_config,
             LogitsProcessorList([*(logits_processor or ()), LengthLimits(limits, self.config.eos_token_id)]),
@@ -77,6 +86,16 @@ class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "Generati
             agreement=agreement,
             **kwargs,
         )
+        return self._filled(output, parts) if fills else output
+
+    def _filled(self, output: Tensor, parts: Tensor) -> Tensor:
+        """`output` with the text that each slot stands for."""
+        pad, end, continues = self.config.pad_token_id, self.config.eos_token_id, self.continues_word.tolist()
+        by_row = parts.repeat_interleave(len(output) // len(parts), 0).tolist()
+        rows = [
+            filled(row, each, continues, pad, end) for row, each in zip(output.tolist(), by_row, strict=True)
+        ]
+        return pad_sequence(list(map(output.new_tensor, rows)), batch_first=True, padding_value=pad)
 
     def _language_ids(self, name: str, code: str | None, given: Tensor | None, ids: Any) -> Tensor:
         languages = self.config.languages

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .normalization import BREAK, mark
+from .normalization import BREAK, mark, with_case_mark
 
 
 @dataclass
@@ -16,10 +16,12 @@ class LineEncoder:
     capitalized: Mapping[str, frozenset[str]]
     moses: bool
     without_diacritics: Sequence[str]
+    case_marks: bool = False
 
     def mark(self, line: str, language: str) -> str:
         capitalized = self.capitalized.get(language, ())
-        return mark(line, language, capitalized, self.moses, language in self.without_diacritics)
+        sign, line = with_case_mark(line, capitalized) if self.case_marks else ("", line)
+        return sign + mark(line, language, capitalized, self.moses, language in self.without_diacritics)
 
     def __call__(self, lines: Iterable[str], language: str) -> list[list[int]]:
         """The token ids of each line, without `</s>`."""

@@ -111,6 +111,10 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             allowed = self.language_tokens[targets]
             rows, at = in_names(ids, real, self.continues_word, self.marks_name).nonzero(as_tuple=True)
             allowed[rows, ids[rows, at]] = True
+            if digits := self.config.digit_ids:
+                allowed[:, digits] &= torch.isin(ids, ids.new_tensor(self.config.numeral_ids)).any(
+                    1, keepdim=True
+                )
         else:
             allowed = self.language_tokens.new_ones(len(ids), self.config.vocab_size)
         allowed[:, [self.config.pad_token_id, self.config.bos_token_id, self.config.mask_token_id]] = False

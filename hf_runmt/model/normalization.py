@@ -1,12 +1,13 @@
 """What happens to text before BPE, and how it is undone.
 
-By default, `normalize` is the only step that loses anything. `mark` adds three control characters, which
+By default, `normalize` is the only step that loses anything. `mark` adds control characters, which
 `normalize` has just cleared from the text, and `unmark` reverses it exactly. Stored models depend
 on every rule here.
 """
 
 import functools
 import importlib
+import itertools
 import unicodedata
 from collections.abc import Container
 from typing import Any
@@ -16,6 +17,13 @@ import regex
 JOIN = "\x01"  # The space after this is not in the text: words after ¿ or ' keep their usual token.
 AS_IS = "\x02"  # This line starts in lower case.
 BREAK = "\x03"  # BPE may not merge across this. It never reaches a token.
+CAPITALS, TITLE = "\x04", "\x05"  # This line is all in capitals; each of its words starts with one.
+# A slot stands for a word or a number that is to be copied whole. A model learns them in training.
+WORD_SLOTS, NUMBER_SLOTS = "".join(map(chr, range(0x0E, 0x18))), "\x06\x07\x08\x18\x19\x1a\x1b"
+SLOTS = WORD_SLOTS + NUMBER_SLOTS
+VERBATIM = (
+    "\x7f"  # Text between two of these keeps its case. `generate` writes them round what a slot stood for.
+)
 
 UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _UNSPACED = regex.compile(f"[{UNSPACED_SCRIPTS}]")
@@ -23,8 +31,13 @@ _CONTROL = regex.compile(r"\p{Cc}")
 _SURROGATE = regex.compile(r"\p{Cs}")
 _ACCENT = regex.compile("[\u0300-\u036f]")
 _HAN_RUN = regex.compile(r"\p{Han}+")
-_TOUCHING_A_WORD = regex.compile(rf"[\p{{P}}\p{{S}}](?=[^\P{{L}}{UNSPACED_SCRIPTS}])")
-_FIRST_WORD = regex.compile(r"[^\p{L}\p{N}]*+(\p{L}[\p{L}\p{M}]*)")
+_TOUCHING_A_WORD = regex.compile(rf"[\p{{P}}\p{{S}}](?=[^\P{{L}}{UNSPACED_SCRIPTS}]|[{WORD_SLOTS}])")
+_FIRST_WORD = regex.compile(rf"[^\p{{L}}\p{{N}}{SLOTS}]*+(\p{{L}}[\p{{L}}\p{{M}}]*)")
+_LETTERS, _AFTER_SPACE = regex.compile(r"\p{L}[\p{L}\p{M}]*"), regex.compile(r"(?<!\S)\p{L}[\p{L}\p{M}]*")
+_NO_CAPITAL = regex.compile(r"(?<!\S)\p{Ll}|\p{Lo}")
+_SLOT = regex.compile(f"[{SLOTS}\ufffc]")
+_NEEDS_SPACE = regex.compile(rf"(?:[^\W{UNSPACED_SCRIPTS}]|[.,;:!?%}}\p{{So}}])\Z", regex.REVERSE)
+_CONTROL_BUT_SLOTS = regex.compile(rf"[^\P{{Cc}}{SLOTS}]")
 _LETTER_VARIANTS = {"ro": str.maketrans("şţŞŢ", "șțȘȚ"), "fa": str.maketrans("يك", "یک")}
 
 
@@ -102,6 +115,26 @@ def _recase(text: str, upper: bool) -> str:
     return text[:at] + (text[at].upper() if upper else text[at].lower()) + text[at + 1 :]
 
 
+def in_title_case(text: str) -> str:
+    """`text` with a capital at the start of each word. Its other letters stay as they are."""
+    return _AFTER_SPACE.sub(lambda word: word[0][0].title() + word[0][1:], text)
+
+
+def with_case_mark(text: str, capitalized: Container[str]) -> tuple[str, str]:
+    """`CAPITALS` or `TITLE` and the line in sentence case, where that loses nothing. Or else no mark."""
+    if _NO_CAPITAL.search(text) or text.count(" ") < (1 if text.isupper() else 2):
+        return "", text
+
+    def usual(word: Any) -> str:
+        return word[0].capitalize() if word[0].capitalize() in capitalized else word[0].lower()
+
+    if text.isupper():
+        plain = _recase(_LETTERS.sub(usual, text), upper=True)
+        return (CAPITALS, plain) if plain.upper() == text != plain else ("", text)
+    plain = _recase(_AFTER_SPACE.sub(lambda word: usual(word) if word[0].istitle() else word[0], text), True)
+    return (TITLE, plain) if in_title_case(plain) == text != plain else ("", text)
+
+
 def mark(
     text: str, language: str, capitalized: Container[str] = (), moses: bool = False, plain: bool = False
 ) -> str:
@@ -128,10 +161,29 @@ def mark(
     return prefix + text
 
 
-def unmark(text: str) -> str:
-    """Undo `mark`: restore the spacing and the opening capital."""
-    as_is = text.startswith(AS_IS)
+def unmark(text: str, keep_slots: bool = False) -> str:
+    """Undo `mark` and `with_case_mark`: restore the spacing and the capitals."""
+    if (pieces := text.split(VERBATIM))[2:] and not keep_slots:
+        return _with_verbatim(pieces)
+    sign = text[:1]
     text = text.replace(JOIN + " ", "").replace(JOIN, "").replace(AS_IS, "").replace(BREAK, "")
     # A model can spell any byte, and its output must still be one line.
-    text = " ".join(_CONTROL.sub(" ", text).split())
-    return text if as_is else _recase(text, upper=True)
+    text = " ".join((_CONTROL_BUT_SLOTS if keep_slots else _CONTROL).sub(" ", text).split())
+    if sign in (CAPITALS, TITLE):
+        text = text.upper() if sign == CAPITALS else in_title_case(text)
+    return text if sign == AS_IS else _recase(text, upper=True)
+
+
+def _with_verbatim(pieces: list[str]) -> str:
+    """Unmark text of which every second piece must stay as it is, and keep those apart from its words."""
+    kept, rest = pieces[1::2], [_SLOT.sub("", piece) for piece in pieces[::2]]
+    # A tag leaves the opening capital to the word after it, and any other part takes that word's place.
+    places = ["\ufffc" if part.startswith("<") else WORD_SLOTS[0] for part in kept]
+    text = "".join(itertools.chain(*itertools.zip_longest(rest, places, fillvalue="")))
+    first, *between = _SLOT.split(unmark(text, keep_slots=True))
+    for part, after in zip(kept, between, strict=False):
+        opens, closes = regex.fullmatch(r"<[^/].*[^/]>|<\w>", part), part.startswith("</")
+        first = first.rstrip() if closes else first + " " * bool(_NEEDS_SPACE.search(first))
+        spaced = not opens and not part[-1:].isdigit() and after[:1].isalpha() and not is_unspaced(after)
+        first += part + " " * spaced + (after.lstrip() if opens else after)
+    return first

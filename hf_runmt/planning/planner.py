@@ -103,6 +103,8 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
         stages[0] = replace(stages[0], name="adapting", answers="model")
     stages = [_tuned(stage, stage is stages[0], size, recipe) for stage in stages]
     training = sizes.training_arguments(size, likely_steps, base, hardware, given) | given
+    if (not base or base.becomes_native) and not (recipe.data.whole_words or recipe.data.moses):
+        training = {"variants": True} | training
     shape = shape_with(sizes.dropout_for(method, words, tokens, hardware))
     return Plan.of(replace(recipe, method=method, stages=stages, training=training), shape, joint)
 

@@ -19,8 +19,7 @@ from hf_runmt.data.survey import Survey, survey
 from hf_runmt.evaluation.account import Account, training_logs
 from hf_runmt.evaluation.assessment import assess
 from hf_runmt.files import write_text
-from hf_runmt.formats import CARD, LEXICON, SCORES
-from hf_runmt.lexicon.tables import Lexicon
+from hf_runmt.formats import CARD, SCORES
 from hf_runmt.model.errors import UserError
 from hf_runmt.planning.advice import describe_plan, pretrained_advice
 from hf_runmt.planning.planner import plan
@@ -38,7 +37,7 @@ from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
 
-SCORED_A_SECOND = 8000  # characters of test text that a CPU translates and scores, roughly
+SCORED_A_SECOND = 5000  # characters of test text that a CPU translates and scores, roughly
 
 
 class Run:
@@ -143,8 +142,8 @@ class Run:
 
     def assess(self, translator: Translator) -> None:
         """Test the trained directions, beside the lexicon alone where there is one."""
-        folder, path = self.folder.path, self.folder.path / LEXICON
-        baseline = Translator(WordByWord(translator.backbone, Lexicon.load(path))) if path.exists() else None
+        folder, lexicon = self.folder.path, self.context().lexicon
+        baseline = Translator(WordByWord(translator.backbone, lexicon)).unguarded() if lexicon else None
         validation = self.context().learners[0].corpora.validation
         into = folder if PartialState().is_main_process else None
         assess(translator, self._tests(), validation, self.plan.evaluation, into, baseline)

@@ -115,7 +115,6 @@ def read_lines(path: Input, encoding: Encoding = "utf-8", cut_long: bool = False
 
 def zip_lines(paths: Sequence[Input], encoding: Encoding = "utf-8") -> Iterator[tuple[str, ...]]:
     """A row for each line of aligned files."""
-    check_encoding(encoding, paths)
     return zip_sides([read_lines(path, encoding) for path in paths], list(map(name_of, paths)))
 
 

@@ -66,12 +66,17 @@ def _format(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in OPENERS else path).suffix.lower()
 
 
+def is_table(path: Path) -> bool:
+    """Whether its name says that it has columns."""
+    return _format(path) in _TABLES or on_hub(path)
+
+
 def sides(codes: str, given: Any) -> list[tuple[str, Source]]:
     """The source of each language of one `LANG=FILE` or `LANG,LANG=FILE`."""
     languages = tuple(canonical_language(code.strip()) for code in codes.split(","))
     if isinstance(given, str | os.PathLike):
         given = Path(given)
-        if len(languages) == 1 and _format(given) not in _TABLES and not on_hub(given):
+        if len(languages) == 1 and not is_table(given):
             return [(languages[0], given)]
     elif not isinstance(given, Table) and not hasattr(given, "num_rows"):
         raise UserError(f"The text for {codes} must be a path or a Dataset, not {type(given).__name__}.")

@@ -42,6 +42,9 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
     )
     pooled_rounds: int = _setting(1, "Rounds that share one decode, made with the weights at their start.")
     muon: bool = _setting(False, "Update the layers' matrices by Muon, and the rest by AdamW.")
+    variants: bool = _setting(
+        False, "Rewrite some pairs, so that our own model learns to copy names and numbers."
+    )
     metric_for_best_model: str | None = _setting(None, "A key of the validation scores; `score` by default.")
 
     def __post_init__(self) -> None:

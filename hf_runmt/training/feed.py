@@ -17,6 +17,7 @@ from hf_runmt.data.batching import BatchStream
 from hf_runmt.data.corpora import Corpus
 from hf_runmt.objectives import Generating, Objective
 from hf_runmt.training.rounds import Timetable, answer_all
+from hf_runmt.training.variants import Variants
 
 Key = tuple[int, int, int]  # the numbers of a round, an objective and a micro-batch
 Batches = dict[Key, Sequence[Batch]]
@@ -73,7 +74,9 @@ class Feed:
         answerer: Answerer,
         args: Seq2SeqTrainingArguments,
         accelerator: Accelerator,
+        variants: Variants | None = None,
     ) -> None:
+        self._variants = variants
         self._objectives = [reader.objective for reader in readers]
         self._answerer, self._args, self._accelerator = answerer, args, accelerator
         summed, pooled = getattr(args, "update", "summed") == "summed", getattr(args, "pooled_rounds", 1)
@@ -109,6 +112,8 @@ class Feed:
             for batch in made:
                 if isinstance(batch, Pairs) and isinstance(objective, Generating) and objective.drop_unusable:
                     batch.weights = batch.weights * batch.usable
+                if isinstance(batch, Pairs) and self._variants:
+                    self._variants(batch)
         return batches
 
     def _micro_batches(self, number: int, update: Sequence[int], batches: Batches) -> Iterator[MicroBatch]:

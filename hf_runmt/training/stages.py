@@ -18,6 +18,8 @@ from hf_runmt.backbones.start import Start
 from hf_runmt.data.batches import Direction
 from hf_runmt.data.corpora import Corpora
 from hf_runmt.files import commit
+from hf_runmt.formats import LEXICON
+from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import BackTranslation, Objective, Supervised
 from hf_runmt.training.arguments import DEFAULT_SEED, Arguments, RunmtTrainingArguments
@@ -66,6 +68,11 @@ class Context:
         """Each learner, with an equal share of the time that `budget` has left."""
         for done, learner in enumerate(self.learners):
             yield learner, budget.part(learner.name, 1 / (len(self.learners) - done))
+
+    @property
+    def lexicon(self) -> Lexicon | None:
+        """The run's word translations, if a stage has had them induced."""
+        return Lexicon.load(self.folder / LEXICON) if (self.folder / LEXICON).exists() else None
 
     def teachers(self) -> dict[type[Answerer], Material]:
         """The answerers that the stages name, each with what it may learn from."""
@@ -151,6 +158,7 @@ class Stage:
             objectives=self.objectives,
             answerer=functools.partial(teacher.for_training, material),
             title=f"[{context.number + 1}/{len(context.stages)}] {self.name}",
+            links=context.lexicon,
             **options,
         )
 
@@ -165,7 +173,9 @@ class Stage:
             if isinstance(objective, BackTranslation) and self.answers != "model":
                 return (objective.via, objective.language) == direction
             if objective.translates:
-                raise UserError(f"{objective.label} needs one shared model. Leave out separate_models.")
+                raise UserError(
+                    f"{objective.label} needs one model for every direction. Leave out separate_models."
+                )
             return direction[1] in objective.languages
 
         objectives = list(filter(concerns, self.objectives))

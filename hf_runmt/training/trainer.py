@@ -34,6 +34,7 @@ from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
 from hf_runmt.training.muon import Muon
 from hf_runmt.training.pushing import PublishingTrainer
+from hf_runmt.training.variants import Variants
 from hf_runmt.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
     Args:
         answerer: Answers the objectives' requests in place of the model.
         title: Shown with the progress.
+        links: The words that translate each other, which the setting `variants` may replace.
     """
 
     optimizer: Any
@@ -62,6 +64,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         readers: Sequence[Reader],
         answerer: Answerer | None = None,
         title: str = "training",
+        links: Lexicon | None = None,
         **options: Any,
     ) -> None:
         _check(backbone, readers)
@@ -78,7 +81,9 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
             args._n_gpu = 1
             logger.warning("Using one GPU. To use them all, start with accelerate launch or torchrun.")
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
-        self._feed = Feed(readers, backbone.vocabulary, answerer or ByModel(backbone), args, self.accelerator)
+        variants = Variants(backbone, links) if getattr(args, "variants", False) else None
+        answerer = answerer or ByModel(backbone)
+        self._feed = Feed(readers, backbone.vocabulary, answerer, args, self.accelerator, variants)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
         read = {id(corpus): corpus for reader in readers for corpus in reader.corpora}
         self._data = [(corpus.languages, len(corpus)) for corpus in read.values()]
@@ -168,7 +173,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
     ) -> dict[str, float]:
         """Score every trained direction, and look for signs of failure. See `validate` and `diagnose`."""
         sets = self.eval_dataset if eval_dataset is None else eval_dataset
-        translator = Translator(Remembering(Shared(ByModel(self.backbone))))
+        translator = Translator(Remembering(Shared(ByModel(self.backbone)))).unguarded()
         beams = num_beams or self.args.generation_num_beams or 1
         translates = any(objective.translates for objective in self.objectives)
         with self.accelerator.autocast():
@@ -232,6 +237,7 @@ class RunmtTrainer(RoundTrainer):
             WordByWord(backbone, lexicon, teaching=True) if lexicon else answerer(backbone),
             train_dataset=train_dataset,
             eval_dataset=train_dataset.validation if eval_dataset is None else eval_dataset,
+            links=options.pop("links", lexicon),
             **options,
         )
 
@@ -241,7 +247,9 @@ def _check(backbone: Backbone, readers: Sequence[Reader]) -> None:
         raise UserError("There is nothing to train. Give at least one objective.")
     for objective, corpora in readers:
         if objective.makes not in backbone.trains:
-            raise UserError(f"A {backbone.model.config.model_type} model cannot train {objective.name}.")
+            raise UserError(
+                f"Models of type {backbone.model.config.model_type} cannot train {objective.name}."
+            )
         for language in objective.languages:
             backbone.find(language)
         both_ways = not isinstance(objective, Supervised)

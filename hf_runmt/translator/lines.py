@@ -14,12 +14,17 @@ from hf_runmt.answerers import Answerer, ByModel
 from hf_runmt.backbones import backbone_for, load_backbones
 from hf_runmt.data.batches import Direction, Search
 from hf_runmt.model.errors import UserError
-from hf_runmt.translator import pieces
-from hf_runmt.translator.pieces import Translation
+from hf_runmt.translator.drafting import Drafter
+from hf_runmt.translator.glossary import Glossary, Terms
+from hf_runmt.translator.mending import LOOP, SHORT
+from hf_runmt.translator.sentences import Editor, Translation
 
 logger = logging.getLogger(__name__)
 
 LINES_AT_ONCE = 4096  # It bounds the memory.
+_DOUBTFUL = (
+    "%d of %d translations into %s still loop or are too short after every attempt. Their flags say which."
+)
 
 
 class Translator:
@@ -29,10 +34,16 @@ class Translator:
         model: A model, with its `tokenizer`. Or any `Answerer`, or a list with one for each direction.
         use_vocabulary_mask: Overrides the model's saved setting.
         bf16: Multiply in bfloat16.
+        glossary: Terms and their translations, such as `{"fr,bm": "terms.csv"}`. See `Glossary`.
     """
 
     def __init__(
-        self, model: Any, tokenizer: Any = None, use_vocabulary_mask: bool | None = None, bf16: bool = False
+        self,
+        model: Any,
+        tokenizer: Any = None,
+        use_vocabulary_mask: bool | None = None,
+        bf16: bool = False,
+        glossary: Any = None,
     ) -> None:
         if tokenizer is not None:
             model = ByModel(backbone_for(model, tokenizer), use_vocabulary_mask, bf16)
@@ -40,6 +51,7 @@ class Translator:
         self.backbones: list[Any] = [each.codec for each in self.answerers]  # A `Codec`, if it has no model.
         self.backbone = self.backbones[0]
         self._warned: set[Direction] = set()
+        self.glossary, self._guarded = Glossary(glossary, self.find), True
 
     @classmethod
     def from_pretrained(
@@ -48,9 +60,11 @@ class Translator:
         device: str | torch.device | None = None,
         use_vocabulary_mask: bool | None = None,
         bf16: bool = False,
+        glossary: Any = None,
     ) -> Self:
         """Load a run's folder or any saved checkpoint, on a GPU if there is one."""
-        return cls([ByModel(each, use_vocabulary_mask, bf16) for each in load_backbones(name, device)])
+        answerers = [ByModel(each, use_vocabulary_mask, bf16) for each in load_backbones(name, device)]
+        return cls(answerers, glossary=glossary)
 
     def __call__(self, lines: Sequence[str], source: str, target: str, **options: Any) -> list[str]:
         """One translation for each line. The options are those of `candidates`."""
@@ -73,18 +87,44 @@ class Translator:
             via: Translate into this language first. Scores are then those of the second hop.
             search: Fields of `Search`, such as `num_beams`, `n_best` or `sample`, to override the saved ones.
         """
-        if via is not None:
-            first_hop = vars(_search(self.backbone.default_search(), search)) | {"n_best": 1}
-            return self.candidates(self(lines, source, via, agree=agree, **first_hop), via, target, **search)
         sides = _checked([(source, lines), *(agree or {}).items()])
         languages, target = [self.find(code) for code in (source, *(agree or ()))], self.find(target)
-        answerer = self.answerer_for(languages, target)
-        settings, found = _search(answerer.codec.default_search(), search), []
+        terms = self.glossary.terms(languages[0], target, self.backbone.habits)
+        if via is not None:  # The terms are translated on the first hop, and only carried on the second.
+            first_hop = vars(_search(self.backbone.default_search(), search)) | {"n_best": 1}
+            halfway = self._translate(sides, languages, self.find(via), terms, first_hop)
+            sides, languages = [[found[0].text for found in halfway]], [self.find(via)]
+            terms = Terms({into: into for into in terms.translations.values()}, keep_capitals=True)
+        found = self._translate(sides, languages, target, terms, search)
+        if doubtful := sum(bool({LOOP, SHORT} & {*each[0].flags}) for each in found):
+            logger.warning(_DOUBTFUL, doubtful, len(found), target)
+        return found
+
+    def _translate(
+        self,
+        sides: list[list[str]],
+        languages: list[str],
+        target: str,
+        terms: Terms,
+        search: Mapping[str, Any],
+    ) -> list[list[Translation]]:
+        """The journey of some lines: sentences with protected parts, checked drafts, and lines again."""
+        answerer, found = self.answerer_for(languages, target), []
+        editor, *others = (Editor(answerer.codec, code, target, terms, self._guarded) for code in languages)
+        draft = Drafter(
+            answerer, languages, target, _search(answerer.codec.default_search(), search), self._guarded
+        )
         for at in range(0, len(sides[0]), LINES_AT_ONCE):
-            part = [side[at : at + LINES_AT_ONCE] for side in sides]
-            by_line = pieces.split(answerer.codec, part, languages)
-            answers = iter(pieces.answer(answerer, [*itertools.chain(*by_line)], languages, target, settings))
-            found += [pieces.join([next(answers) for _ in line]) for line in by_line]
+            lines = list(map(editor.read, sides[0][at : at + LINES_AT_ONCE]))
+            for other, side in zip(others, sides[1:], strict=True):
+                other.add_versions(lines, side[at : at + LINES_AT_ONCE])
+            sentences = [sentence for line in lines for sentence in line.sentences]
+            drafts = iter(draft([sentence.task for sentence in sentences]))
+            # What a pair of tags encloses is also translated alone, so that it can be found in the whole.
+            stretches = list(dict.fromkeys(text for each in sentences for text in each.stretches().values()))
+            alone = self._translate([stretches], languages[:1], target, terms, search) if stretches else []
+            hints = {text: each[0].text for text, each in zip(stretches, alone, strict=True)}
+            found += [editor.write(line, [next(drafts) for _ in line.sentences], hints) for line in lines]
         return found
 
     @property
@@ -125,6 +165,12 @@ class Translator:
         """A copy that asks `wrap(answerer)` in place of each of its answerers."""
         other = copy.copy(self)
         other.answerers = list(map(wrap, self.answerers))
+        return other
+
+    def unguarded(self) -> Self:
+        """A copy that only splits and joins lines, and so shows what the model itself writes."""
+        other = copy.copy(self)
+        other._guarded = False
         return other
 
     def without_mask(self) -> Self:

@@ -13,6 +13,7 @@ from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTraining
 
 from hf_runmt import TranslationMetric, Translator, UserError, compute_metrics_for, score
 from hf_runmt.evaluation import sentences
+from hf_runmt.evaluation.kept import shares_kept
 from hf_runmt.evaluation.metrics import metric_for
 from hf_runmt.evaluation.significance import paired_tests
 
@@ -129,7 +130,7 @@ def test_compute_metrics_in_a_stock_trainer(backbone, tmp_path):
         dict(tokenizer(s, text_target=t, src_lang="aa", tgt_lang="bb"))
         for s, t in zip(sources, targets, strict=True)
     ]
-    output = Translator(model, tokenizer)(sources, "aa", "bb", length_ratio=0, length_slack=8)
+    output = Translator(model, tokenizer).unguarded()(sources, "aa", "bb", length_ratio=0, length_slack=8)
     expected = score(output, [targets], "bb")
     assert trainer.evaluate(rows)["eval_chrf"] == pytest.approx(expected["chrf"])
 
@@ -187,3 +188,25 @@ def test_ter_equals_sacrebleus_within_its_band_and_beyond_it():
         hypothesis, *references = map(" ".join, case)
         found, expected = (each.sentence_score(hypothesis, references) for each in (ours, theirs))
         assert (found.num_edits, found.ref_length) == (expected.num_edits, expected.ref_length)
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "reference", "noted"),
+    [
+        ("bbj", "É é bə̀ é wə́ tə.", "E\u0301 e\u0301 bə̀ e\u0301 wə́ tə.", "|unicode:NFC"),
+        ("ja", "今日は雨が降っています。", "今日は雨が降っています。", "tok:char"),
+        ("th", "วันนี้ฝนตกหนักมาก", "วันนี้ฝนตกหนักมาก", "tok:char"),
+    ],
+)
+def test_a_perfect_translation_scores_100_in_any_form_and_script(language, text, reference, noted):
+    scores = score([text], [[reference]], language)
+    assert [round(scores[name]) for name in ("bleu", "chrf", "ter")] == [100, 100, 0]
+    assert noted in scores["signatures"]["bleu"]
+    assert 0 < score([text[:-2]], [[reference]], language)["ter"] < 50
+
+
+def test_only_what_the_reference_copies_counts_as_kept():
+    sources = ["Then Awa paid 20 to Issa in Mali on 3 May, at 7.", "Go."]
+    references = ["Awa ye ۲۰ sara Issa ma Mali la, saba, 7.", "Taa."]
+    shares = shares_kept(sources, ["Awa 20 3 May 77 Malien", "Taa."], references)
+    assert shares == {"numbers_kept": 1 / 2, "names_kept": 1 / 3}

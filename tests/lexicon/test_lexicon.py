@@ -19,7 +19,7 @@ def lexicon(corpora):
 
 
 def test_words_are_matched_by_their_company_alone(backbone, lexicon):
-    translate = Translator(WordByWord(backbone, lexicon))
+    translate = Translator(WordByWord(backbone, lexicon)).unguarded()
     a, c = toy.lines("aa", 200, 5), toy.lines("cc", 200, 5)
     for found, expected in [(translate(a, "aa", "cc"), c), (translate(c, "cc", "aa"), a)]:
         right = [x == y for x, y in zip(" ".join(found).split(), " ".join(expected).split(), strict=True)]
@@ -107,7 +107,7 @@ def test_pairs_match_words_that_nothing_else_could(tmp_path, parallel):
         WordByWord(
             Codec(corpora.tokenizer, corpora.languages), Lexicon.induce(corpora, [("aa", "cc")], parallel)
         )
-    )
+    ).unguarded()
     assert (translate(lines["aa"], "aa", "cc") == lines["cc"]) == parallel
 
 

@@ -25,6 +25,7 @@ from hf_runmt.backbones.base import Term
 from hf_runmt.data.batches import Pairs
 from hf_runmt.model.layers import dropout
 from hf_runmt.model.loss import projected_cross_entropy
+from hf_runmt.model.protected import filled
 
 
 def encode(backbone, language="aa", **options):
@@ -128,7 +129,7 @@ def test_generate_agrees_by_equation_6(backbone):
 
 def test_padding_changes_nothing(backbone):
     texts = toy.lines("aa", 6, 5)
-    expected = Translator(backbone.model, backbone.tokenizer)(texts, "aa", "cc")
+    expected = Translator(backbone.model, backbone.tokenizer).unguarded()(texts, "aa", "cc")
     for side in ("left", "right"):
         output = backbone.model.generate(**encode(backbone, padding_side=side), tgt_lang="cc")
         assert backbone.tokenizer.batch_decode(output, skip_special_tokens=True) == expected
@@ -189,7 +190,9 @@ print(json.dumps(tokenizer.batch_decode(output, skip_special_tokens=True)))
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == Translator(backbone.model, backbone.tokenizer)(texts, "aa", "cc")
+    assert json.loads(done.stdout) == Translator(backbone.model, backbone.tokenizer).unguarded()(
+        texts, "aa", "cc"
+    )
 
 
 def test_a_newer_format_is_refused(tmp_path):
@@ -239,3 +242,42 @@ def test_the_sampled_softmax_has_the_full_ones_mean_gradient(corpora, monkeypatc
     unseen[model.config.eos_token_id] = False
     assert (draws[0] - full)[unseen].norm() > full[unseen].norm() > 5 * (draws.mean(0) - full)[unseen].norm()
     assert (draws.mean(0) - full).norm() < 0.05 * full.norm()
+
+
+@pytest.mark.parametrize("options", [{"num_beams": 1}, {"num_beams": 3, "num_return_sequences": 2}])
+def test_generate_gives_each_number_and_address_once(backbone, options):
+    model, tokenizer = backbone.model, backbone.tokenizer
+    model.config.slots = True
+    parts = [
+        ["47", "and", "3.5 mg"],
+        [],
+        ["https://example.org/a?b=1", "9:15", "{count}", "🙂", "<b>", "</b>"],
+    ]
+    lines = [
+        " ".join([line[:-1], *each]) + "." for line, each in zip(toy.lines("aa", 3, 5), parts, strict=True)
+    ]
+    output = model.generate(
+        **tokenizer(lines, src_lang="aa", return_tensors="pt", padding=True), tgt_lang="cc", **options
+    )
+    texts = tokenizer.batch_decode(output, skip_special_tokens=True)
+    for number, text in enumerate(texts):
+        wanted = parts[number * len(parts) // len(texts)]
+        assert all(text.count(part) == 1 for part in wanted if part != "and"), text
+        assert sum(map(str.isdigit, text)) == sum(map(str.isdigit, "".join(wanted))), text
+
+
+def test_filling_keeps_a_parts_case_and_a_tags_place(backbone):
+    tokenizer, continues = backbone.tokenizer, backbone.vocabulary.continues_word.tolist()
+    lines = ["%s baca 47.", "<b>Baca</b> dade gafe cafe.", "Baca <i>dade gafe</i> cafe 🙂"]
+    batch = tokenizer(lines, src_lang="aa", return_tensors="pt", padding=True)
+    for line, row, parts in zip(lines, batch.slotted_ids.tolist(), batch.part_ids.tolist(), strict=True):
+        output = filled([1, *row, 2, 2], parts, continues, 0, 2)  # as if the model had copied its input
+        assert tokenizer.decode(output, skip_special_tokens=True) == line
+
+
+@pytest.mark.parametrize("style", [str.upper, str.title])
+def test_capitals_are_one_token_and_come_back(backbone, style):
+    (line,), tokenizer = toy.lines("aa", 1, 5), backbone.tokenizer
+    plain, styled = tokenizer([line, style(line)], src_lang="aa").input_ids
+    assert styled[1:] == plain
+    assert tokenizer.decode(styled, skip_special_tokens=True) == style(line)

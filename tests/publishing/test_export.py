@@ -40,7 +40,7 @@ def test_the_export_gives_the_models_greedy_output(cli, corpora, tmp_path, monke
     results = ctranslate2.Translator(str(tmp_path / "out/aa-cc")).translate_batch(
         tokens, beam_size=1, max_decoding_length=12
     )
-    expected = translate(LINES, "aa", "cc", length_ratio=0, length_slack=12)
+    expected = translate.unguarded()(LINES, "aa", "cc", length_ratio=0, length_slack=12)
     assert [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results] == expected
     assert len(set(expected)) > 3
     assert served(tmp_path / "out", monkeypatch, capsys, LINES[0])[:8] == expected[0][:8]

@@ -164,12 +164,12 @@ print(AutoConfig.from_pretrained(name, trust_remote_code=True).format_version)
 output = AutoModel.from_pretrained(name, trust_remote_code=True).generate(**batch, tgt_lang="fr")
 print(*tokenizer.batch_decode(output, skip_special_tokens=True), sep="\\n")
 """
-    translate = Translator.from_pretrained(run)
-    translate.backbone.trained_length = None
+    translate = Translator.from_pretrained(run).unguarded()
     example, ids, version, *output = hub.python(script)
     assert [example] == translate(["Your sentence."], "en", "fr")
     assert json.loads(ids) == translate.backbone.tokenizer(lines, src_lang="en", padding=True).input_ids
-    assert (version, output) == ("1", translate(lines, "en", "fr"))
+    assert (version, output[:-1]) == ("2", translate(lines[:-1], "en", "fr"))
+    assert [output[-1].count(part) for part in ("42", "😀")] == [1, 1]
 
 
 def test_the_card_states_the_runs_scores(run):

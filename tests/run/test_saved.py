@@ -40,7 +40,11 @@ def read(path):
 )
 def test_a_model_translates_as_it_did(unpack, archive, model, lines):
     unpack(archive)
-    found = Translator.from_pretrained(model).candidates(Path(lines).read_text().splitlines()[:5], "aa", "bb")
+    found = (
+        Translator.from_pretrained(model)
+        .unguarded()
+        .candidates(Path(lines).read_text().splitlines()[:5], "aa", "bb")
+    )
     expected = [each[0] if isinstance(each, list) else each for each in read("translations.json")]
     for (best, *_), saved in zip(found, expected, strict=True):
         assert {key: vars(best)[key] for key in saved} == pytest.approx(saved, abs=1e-3)

@@ -84,7 +84,7 @@ def test_two_models_each_train_on_what_the_other_wrote(cli, command, files, tmp_
             tmp_path / records(tmp_path)[before]["models"][f"{target}-{source}"]["folder"]
         )
         assert other.directions == [(target, source)]
-        found = other.candidates([row["target"] for row in rows], target, source)
+        found = other.unguarded().candidates([row["target"] for row in rows], target, source)
         assert [row["source"] for row in rows] == [best.text for best, *_ in found]
         assert [row["score"] for row in rows] == pytest.approx([best.score for best, *_ in found], abs=1e-3)
 

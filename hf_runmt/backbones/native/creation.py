@@ -7,7 +7,7 @@ import torch
 from hf_runmt.auto import RunmtConfig, RunmtForConditionalGeneration
 from hf_runmt.backbones.settings import ModelSettings, save_search
 from hf_runmt.data.batches import Search
-from hf_runmt.data.vocabulary import foreign_tokens, name_tokens
+from hf_runmt.data.vocabulary import foreign_tokens, name_tokens, token_strings
 from hf_runmt.lexicon.embeddings import start_from_lexicon
 from hf_runmt.model.languages import find_language
 
@@ -46,3 +46,6 @@ def describe_tokens(model: RunmtForConditionalGeneration, corpora: "Corpora") ->
     model.foreign_tokens[rows] = foreign_tokens(counts)
     model.continues_word.copy_(corpora.vocabulary.continues_word)
     model.marks_name.copy_(name_tokens(corpora.tokenizer))
+    tokens = [token.strip() for token in token_strings(corpora.tokenizer)]
+    model.config.digit_ids = [number for number, token in enumerate(tokens) if token.isdecimal()]
+    model.config.numeral_ids = [number for number, token in enumerate(tokens) if token[:1].isnumeric()]

@@ -15,6 +15,7 @@ from hf_runmt.backbones.pretrained import Pretrained, Samples
 from hf_runmt.backbones.rows import by_name, carried_rows
 from hf_runmt.backbones.settings import SAMPLED_SOFTMAX, ModelSettings
 from hf_runmt.data.vocabulary import Marked, finish_tokenizer
+from hf_runmt.model.configuration_runmt import FORMAT_VERSION
 from hf_runmt.model.errors import UserError
 from hf_runmt.model.languages import find_language
 
@@ -46,11 +47,13 @@ class PretrainedNative(Pretrained):
             return old
         if type(old.backend_tokenizer.model).__name__ == "WordLevel":
             raise UserError(f"{self.name} has a vocabulary of whole words, so it cannot take a new language.")
-        marked = Marked(added, old.moses, old.without_diacritics)
+        marked = Marked(added, old.moses, old.without_diacritics, old.case_marks)
         lines = [line for lines in marked.lines.values() for line in lines]
         earlier = {name: old.init_kwargs["capitalized"].get(name, []) for name in old.languages}
         marked.capitalized = earlier | marked.capitalized
-        return finish_tokenizer(extend_backend(old.backend_tokenizer, lines), marked)
+        tokenizer = finish_tokenizer(extend_backend(old.backend_tokenizer, lines), marked)
+        tokenizer.init_kwargs["habits"] = old.init_kwargs.get("habits", {})
+        return tokenizer
 
     @torch.no_grad()
     def first_model(self, corpora: "Corpora", shape: ModelSettings, lexicon: "Lexicon | None") -> Any:
@@ -60,6 +63,7 @@ class PretrainedNative(Pretrained):
         config.update({key: vars(shape)[key] for key in self.changeable if hasattr(config, key)})
         config.vocab_size, config.languages = len(corpora.tokenizer), corpora.tokenizer.languages
         config.trained_length = max(config.trained_length or 0, corpora.length_quantile(0.99))
+        config.format_version = FORMAT_VERSION
         model = RunmtForConditionalGeneration(config)
         model.generation_config = old.generation_config
         describe_tokens(model, corpora)

@@ -15,13 +15,15 @@ from hf_runmt.data.batches import IGNORED, Direction, Masked, Pairs, Sentences, 
 from hf_runmt.data.vocabulary import token_strings
 from hf_runmt.model.constraints import in_names
 from hf_runmt.model.modeling_runmt import Block, Tokens
+from hf_runmt.model.normalization import NUMBER_SLOTS, WORD_SLOTS
+from hf_runmt.text.habits import Writing, guess_writing
 
 
 class NativeBackbone(Backbone):
     trains = frozenset({"pairs", "fragments", "masked"})
     pretrained = PretrainedNative
     thread_safe = exports_by_direction = True
-    knows_all_directions = False
+    knows_all_directions = fluent = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__(model, tokenizer)
@@ -33,8 +35,30 @@ class NativeBackbone(Backbone):
     def masked_languages(self) -> Sequence[str]:
         return self.model.config.masked_languages
 
+    @property
+    def has_slots(self) -> bool:  # type: ignore[override]
+        return self.model.config.slots
+
     def encode_text(self, lines: Sequence[str], language: str) -> list[list[int]]:
         return super().encode_text(lines, self.find(language))
+
+    def _tokens_of(self, *languages: str) -> list[str]:
+        """The tokens that all of `languages` use, commonest first."""
+        used = self.model.language_tokens[list(map(self.language_index, languages))].all(0)
+        return self.tokenizer.convert_ids_to_tokens(used.nonzero().flatten().tolist())
+
+    def _guess_writing(self, language: str) -> Writing:
+        tokens, capitalized = self._tokens_of(language), self.tokenizer.init_kwargs.get("capitalized") or {}
+        return guess_writing(tokens, capitalized.get(self.find(language), ()))
+
+    def stand_ins(self, source: str, target: str) -> tuple[Sequence[str], Sequence[str]]:
+        """Slots or, for a model without them, the commonest names that both languages have."""
+        if self.has_slots:
+            return WORD_SLOTS, NUMBER_SLOTS
+        known = [self.habits.of(language).usual for language in (source, target)]
+        words = [token[1:] for token in self._tokens_of(source, target) if token.istitle() and len(token) > 3]
+        names = [word for word in words if all(usual.get(word.lower()) == word for usual in known)]
+        return names[:12] or super().stand_ins(source, target)[0], ()
 
     def export(self, direction: Direction, folder: Path, quantization: str) -> None:
         from hf_runmt.backbones.native.export import NativeConverter

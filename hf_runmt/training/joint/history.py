@@ -46,7 +46,7 @@ class History:
         record: dict[str, Any] = {"iteration": len(self.records), "models": {}, "validation": []}
         device = PartialState().device
         for learner in self._context.learners:
-            translator = Translator.from_pretrained(models[learner.name], device).wrapped(Shared)
+            translator = Translator.from_pretrained(models[learner.name], device).wrapped(Shared).unguarded()
             sets, rows = learner.corpora.validation, []
             for direction in translator.directions:
                 texts, shards = concatenated(sets, direction), pairs.get(direction, [])

@@ -57,7 +57,9 @@ class JointSettings:
         if max(self.k, self.beam) > MAX_BEAMS:
             raise UserError(f"k and beam must be at most {MAX_BEAMS}.")
         if self.k > self.beam and not self.sample:
-            raise UserError(f"A beam of {self.beam} finds only {self.beam}. Lower --k or raise --beam.")
+            raise UserError(
+                f"k is {self.k}, but a beam of {self.beam} finds only {self.beam}. Lower --k or raise --beam."
+            )
 
     @property
     def directions(self) -> list[Direction]:

@@ -88,7 +88,9 @@ class JointStage(Stage):
             args = arguments(folder / learner.name)
             if shards := [shard for each in self._directions(learner) for shard in pairs.get(each, ())]:
                 build = functools.partial(self._m_step, models[learner.name], learner, at, args, shards)
-                results[learner.name] = train_once(build, args, share)
+                results[learner.name] = train_once(
+                    functools.partial(build, links=context.lexicon), args, share
+                )
                 on_main(shutil.rmtree, Path(args.output_dir, ENCODED), True)
         return results, pairs
 

@@ -10,7 +10,7 @@ from hf_runmt.answerers import Answerer, Hypotheses, Hypothesis
 
 @pytest.fixture
 def translate(backbone):
-    return Translator(backbone.model, backbone.tokenizer)
+    return Translator(backbone.model, backbone.tokenizer).unguarded()  # Random weights loop.
 
 
 @pytest.fixture
@@ -23,7 +23,8 @@ def echo(backbone):
             found = ([[Hypothesis(ids, -1.0)] for ids in each.sources[0].tolist()] for each in requests)
             return list(map(Hypotheses.answering, requests, found))
 
-    translator = Translator(Echo(backbone))
+    backbone.trained_length = 60
+    translator = Translator(Echo(backbone)).unguarded()
     translator.asked = []
     return translator
 

@@ -1,0 +1,186 @@
+"""Rewrites some training pairs alike on both sides, to teach a model to copy, and to ignore a line's style.
+
+Real pairs have too few names, numbers and capitals for that. Rows are handled as strings with one character
+for each token id, which lets `re` find their words.
+"""
+
+import dataclasses
+import functools
+import random
+import re
+from collections.abc import Callable
+
+import regex
+import torch
+
+from hf_runmt.backbones import Backbone
+from hf_runmt.data.batches import Direction, Pairs, Sentences
+from hf_runmt.data.vocabulary import token_strings
+from hf_runmt.lexicon.tables import Lexicon
+from hf_runmt.model.errors import UserError
+from hf_runmt.model.normalization import AS_IS, CAPITALS, JOIN, NUMBER_SLOTS, TITLE, WORD_SLOTS
+from hf_runmt.text.numbers import in_digits
+
+# Shares of the rows: those whose words are replaced, and those whose style changes. Neither is tuned.
+REWORDED, RESTYLED = 0.35, 0.06
+COMMONEST = 60  # words of a language, which are never replaced: they are its grammar. A rule of thumb.
+LEAST_PROBABILITY = 0.3  # of a lexicon's entry, for its words to count as linked. A rule of thumb.
+NUMBER_SHAPES = [
+    "1",
+    "1",
+    "1",
+    "10",
+    "10",
+    "10",
+    "10",
+    "100",
+    "1000",
+    "1000",
+    "1.0",
+    "10,0",
+    "1:00",
+    "10/00/1000",
+]
+QUOTES = [('"', '"'), ("“", "”"), ("«", "»")]
+
+
+class Variants:
+    """Makes the variants for one model. It replaces words that both sides have, or that `lexicon` links."""
+
+    def __init__(self, backbone: Backbone, lexicon: Lexicon | None) -> None:
+        if not hasattr(backbone.model.config, "slots") or "<0x06>" not in backbone.tokenizer.get_vocab():
+            raise UserError(
+                "variants is for this package's own model, with a vocabulary of pieces. Leave it out."
+            )
+        backbone.model.config.slots = True
+        self._backbone, self._tables = backbone, lexicon.tables if lexicon else {}
+        self._tokens, continues = (
+            token_strings(backbone.tokenizer),
+            backbone.vocabulary.continues_word.tolist(),
+        )
+        self._encoded = functools.lru_cache(4096)(self._encode)
+        self._links, self._pieces = functools.cache(self._linked_words), functools.cache(self._shared_pieces)
+        inner = "".join(re.escape(chr(number)) for number, goes_on in enumerate(continues) if goes_on)
+        first, digit, separator = map(self._any_token, (r" ?\d", r"\d", "[.,:/-]"))
+        self._word = re.compile(f"{first}(?:{separator}?{digit})*|.[{inner}]*", re.DOTALL)
+        self._number, self._name = re.compile(first), re.compile(self._any_token(r" ?\p{Lu}.*"))
+        self._letter = re.compile(self._any_token(r" ?\p{L}[\p{L}\p{M}]*"))
+        self._ending = re.compile(self._any_token(" ?[.?!。]") + r"\Z")
+        other = str.maketrans("'’", "’'")
+        self._apostrophes = {
+            n: self._encode(t.translate(other)) for n, t in enumerate(self._tokens) if re.search("['’]", t)
+        }
+
+    def _encode(self, text: str) -> str:
+        return "".join(
+            map(chr, self._backbone.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids)
+        )
+
+    def _any_token(self, pattern: str) -> str:
+        """A pattern for one token whose text matches `pattern`."""
+        matches = regex.compile(pattern).fullmatch
+        found = "".join(re.escape(chr(number)) for number, token in enumerate(self._tokens) if matches(token))
+        return f"[{found}]" if found else "(?!)"
+
+    def _linked_words(self, source: str, target: str) -> dict[str, list[str]]:
+        entries = list(self._tables.get((source, target), {}).items())[COMMONEST:]
+        return {
+            "".join(map(chr, word)): ["".join(map(chr, other)) for other, p in best if p >= LEAST_PROBABILITY]
+            for word, best in entries
+            if self._letter.match(chr(word[0]))
+        }
+
+    def _shared_pieces(self, *languages: str) -> list[list[str]]:
+        """Short tokens that both languages use: those that start a name, start a word, and go on with one."""
+        used = self._backbone.model.language_tokens[list(map(self._backbone.language_index, languages))].all(
+            0
+        )
+        tokens = {chr(number): self._tokens[number] for number in used.nonzero().flatten().tolist()}
+        shapes = map(regex.compile, (r" \p{Lu}\p{Ll}{0,2}", r" [\p{Ll}\p{Lo}]{1,3}", r"[\p{Ll}\p{Lo}]{1,3}"))
+        return [[token for token, text in tokens.items() if shape.fullmatch(text)] for shape in shapes]
+
+    def __call__(self, pairs: Pairs) -> None:
+        """Change some rows of `pairs`, by torch's random numbers."""
+        direction = pairs.source.language, pairs.target.language
+        if pairs.offsets is not None or direction[0] == direction[1]:
+            return
+        rng, rows = (
+            random.Random(int(torch.randint(2**62, ()))),
+            (pairs.source.tolist(), pairs.target.tolist()),
+        )
+        for number in range(len(pairs.source)):
+            if (draw := rng.random()) < REWORDED + RESTYLED:
+                source, target = ("".join(map(chr, side[number])) for side in rows)
+                changed = (
+                    self._reworded(source, target, direction, rng)
+                    if draw < REWORDED
+                    else self._restyled(source, target, rng)
+                )
+                if max(map(len, changed)) < self._backbone.positions:
+                    rows[0][number], rows[1][number] = (list(map(ord, side)) for side in changed)
+        pairs.source, pairs.target = map(_with_rows, (pairs.source, pairs.target), rows)
+
+    def _reworded(
+        self, source: str, target: str, direction: Direction, rng: random.Random
+    ) -> tuple[str, str]:
+        """Replace some linked words by slots, or else by numbers and words that are made up."""
+        words, others, links = self._word.findall(source), self._word.findall(target), self._links(*direction)
+        found: dict[int, int] = {}  # a source word's place, and its partner's
+        for at, word in enumerate(words):
+            copied = self._number.match(word) or self._name.match(word) or len(word) > 1
+            for other in [word] * bool(copied) + links.get(word, []):
+                if (
+                    others.count(other) == 1 == words.count(word)
+                    and others.index(other) not in found.values()
+                ):
+                    found[at] = others.index(other)
+                    break
+        slots = [iter(NUMBER_SLOTS), iter(WORD_SLOTS)] if rng.random() < 0.5 else None
+        chance = rng.choice([1, 1.5, 3]) / max(len(found), 2)
+        for at, partner in found.items():
+            word, shared = words[at], words[at] == others[partner]
+            is_number, is_name = bool(self._number.match(word)), bool(self._name.match(word))
+            if rng.random() > (0.8 if shared and (is_number or is_name) else chance):
+                continue
+            is_number |= not shared and not is_name and rng.random() < 0.5
+            spaces = [" " * self._tokens[ord(each[0])].startswith(" ") for each in (word, others[partner])]
+            if slots:
+                texts = [slot] * 2 if (slot := next(slots[not is_number], "")) else []
+            elif is_number:
+                number = re.sub(r"\d", lambda d: str(rng.randint(int(d[0]), 9)), rng.choice(NUMBER_SHAPES))
+                texts = [in_digits(number, self._backbone.habits.of(code).zero) for code in direction]
+            else:
+                starts, rest = (pieces := self._pieces(*direction))[not is_name], pieces[2]
+                if min(len(starts), len(rest)) > 10:  # In unlike scripts, words are not copied.
+                    words[at] = others[partner] = "".join(
+                        [rng.choice(starts), *rng.choices(rest, k=rng.randint(1, 3))]
+                    )
+                continue
+            if texts:
+                words[at], others[partner] = (
+                    self._encoded(a + b) for a, b in zip(spaces, texts, strict=True)
+                )
+        return "".join(words), "".join(others)
+
+    def _restyled(self, source: str, target: str, rng: random.Random) -> tuple[str, str]:
+        """Put both sides in another case or in quotation marks, and change the source's apostrophes."""
+        signs = tuple(map(self._encoded, (CAPITALS, TITLE, AS_IS)))
+        (opening, closing), unfinished = rng.choice(QUOTES), functools.partial(self._ending.sub, "")
+        styles: list[Callable[[str], str]] = [
+            lambda row: signs[0] + row,
+            lambda row: signs[1] + row,
+            lambda row: signs[2] + unfinished(row),
+            lambda row: self._encoded(f" {opening}{JOIN}") + row + self._encoded(closing),
+            unfinished,
+        ]
+        # The first two marks mean nothing to a tokenizer that never writes them.
+        style = rng.choice(styles if self._backbone.tokenizer.case_marks else styles[2:])
+        if not source.startswith(signs) and not target.startswith(signs):
+            source, target = style(source), style(target)
+        return source.translate(self._apostrophes), target
+
+
+def _with_rows(side: Sentences, rows: list[list[int]]) -> Sentences:
+    """`side` with other ids. If it is `Hypotheses`, it keeps what is known of them."""
+    new = Sentences.of(rows, side.language, side.vocabulary)
+    return dataclasses.replace(side, ids=new.ids, lengths=new.lengths)
