@@ -16,6 +16,7 @@ from hf_runmt.model.errors import UserError
 
 LEXICON, ITERATIONS, CARD, REPORT = "lexicon.json", "iterations.json", "README.md", "report.html"
 SCORES, DIAGNOSTICS, TRANSLATIONS = "scores.json", "diagnostics.json", "translations.json"
+YARDSTICKS = "yardsticks.json"
 DIRECTIONS = "directions.json"  # In place of a model, names the subfolder that serves each direction.
 FILE_KEYS = ("parallel", "mono", "valid", "test", "dictionary")  # of a recipe's `data` section
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from hf_runmt.config.reading import RecipeSource
 from hf_runmt.evaluation.account import Account
 from hf_runmt.evaluation.tables import warnings
+from hf_runmt.evaluation.verdict import verdict
 from hf_runmt.report import write_report
 from hf_runmt.run.folder import RunFolder
 from hf_runmt.run.running import Run
@@ -43,6 +44,8 @@ def _print_account(folder: Path, quickstart: bool) -> None:
         _print_spanish(account)
     for message in warnings(account.diagnostics):
         logger.warning("%s", message)
+    for line in verdict(folder):
+        logger.info("%s", line)
     logger.info("The report is %s.", write_report(folder))
     logger.info("Use it with: hf-runmt translate %s FILE --from LANG --to LANG", shlex.quote(str(folder)))
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from hf_runmt.evaluation.tables import Table, iterations_table, scores_table
 from hf_runmt.files import read_json
-from hf_runmt.formats import DIAGNOSTICS, ITERATIONS, SCORES, TRANSLATIONS
+from hf_runmt.formats import DIAGNOSTICS, ITERATIONS, SCORES, TRANSLATIONS, YARDSTICKS
 
 Rows = list[dict[str, Any]]
 
@@ -18,17 +18,19 @@ class Account:
 
     Attributes:
         sets, outputs: The test text by name and language, and the model's translations of it.
+        yardsticks: What the verdict rests on: each direction's pairs and, if known, its chrF beside copying.
     """
 
     scores: Rows = field(default_factory=list)
     diagnostics: Rows = field(default_factory=list)
     iterations: Rows = field(default_factory=list)
+    yardsticks: Rows = field(default_factory=list)
     sets: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     outputs: Rows = field(default_factory=list)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        rows = (read_json(folder / name, []) for name in (SCORES, DIAGNOSTICS, ITERATIONS))
+        rows = (read_json(folder / name, []) for name in (SCORES, DIAGNOSTICS, ITERATIONS, YARDSTICKS))
         return cls(*rows, **read_json(folder / TRANSLATIONS, {}))
 
     def tables(self) -> list[Table]:

@@ -1,15 +1,18 @@
 """The account of a finished model: its test scores, its diagnostics and what it wrote."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hf_runmt.answerers.wrappers import Remembering
+from hf_runmt.data.batches import Direction
+from hf_runmt.data.corpora import Corpora
 from hf_runmt.evaluation.diagnostics import diagnose
 from hf_runmt.evaluation.metrics import STANDARD, metric_for, score
-from hf_runmt.evaluation.testing import Aligned, score_output, translate_directions
+from hf_runmt.evaluation.testing import Aligned, Output, score_output, translate_directions
 from hf_runmt.files import write_json
-from hf_runmt.formats import DIAGNOSTICS, SCORES, TRANSLATIONS
+from hf_runmt.formats import DIAGNOSTICS, SCORES, TRANSLATIONS, YARDSTICKS
 from hf_runmt.model.languages import canonical_language
 from hf_runmt.translator import Translator
 
@@ -39,7 +42,7 @@ class EvaluationSettings:
 def assess(
     translator: Translator,
     tests: Mapping[str, Aligned],
-    validation: Sequence[Aligned],
+    corpora: Corpora,
     settings: EvaluationSettings,
     folder: Path | None,
     lexicon: Translator | None = None,
@@ -47,12 +50,12 @@ def assess(
     """Write the account into `folder`. The scores come last, and so mark it as whole.
 
     Args:
-        tests: By name. With none, the translations are a few of the `validation` text.
+        tests: By name. With none, the translations are a few of the validation text of `corpora`.
         folder: `None` in a process that only helps to translate.
         lexicon: Translates word by word, for a baseline beside each score.
     """
     translator = translator.wrapped(Remembering)
-    directions, via = translator.directions, settings.via
+    directions, via, validation = translator.directions, settings.via, corpora.validation
     if via:
         directions = [(a, c) for a, b in directions for d, c in directions if b == d == via]
     diagnostics = diagnose(translator, validation, DIAGNOSED_LINES, num_beams=None)
@@ -65,8 +68,10 @@ def assess(
         for name, texts in shown.items()
         for output in translate_directions(translator, texts, directions, via, referenced=bool(tests))
     ]
+    yardsticks = [_yardstick(translator, each, tests, outputs, corpora) for each in translator.directions]
     if folder is None:
         return
+    write_json(folder / YARDSTICKS, yardsticks)
     write_json(folder / DIAGNOSTICS, diagnostics)
     write_json(folder / TRANSLATIONS, {"sets": shown, "outputs": outputs})
     rows = []
@@ -79,3 +84,26 @@ def assess(
             baseline = score(words, [texts[target]], target, ["bleu"], settings.lowercase)
             rows[-1]["lexicon_bleu"] = baseline["bleu"]
     write_json(folder / SCORES, rows)
+
+
+def _yardstick(
+    translator: Translator,
+    direction: Direction,
+    tests: Mapping[str, Aligned],
+    outputs: list[Output],
+    corpora: Corpora,
+) -> dict[str, Any]:
+    """A direction's scores beside copying: on its first test set, or else on the diagnosed lines."""
+    (source, target), paired = direction, (c for c in corpora.corpora if set(direction) <= set(c.languages))
+    row = {"source": source, "target": target, "pairs": sum(map(len, paired))}
+    if tested := next((o for o in outputs if tests and (o["source"], o["target"]) == direction), None):
+        text, texts, output = "test", tests[tested["set"]], tested["hypotheses"]
+    elif found := next((texts for texts in corpora.validation if set(direction) <= set(texts)), None):
+        text, texts = "validation", {name: found[name][:DIAGNOSED_LINES] for name in direction}
+        output = translator.unguarded()(texts[source], source, target)
+    else:
+        return row
+    ours, copied = (
+        score(lines, [texts[target]], target, ("chrf", "bleu")) for lines in (output, texts[source])
+    )
+    return row | {"text": text, "chrf": ours["chrf"], "bleu": ours["bleu"], "copy_chrf": copied["chrf"]}

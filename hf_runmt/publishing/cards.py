@@ -30,6 +30,7 @@ class Training:
     data: Sequence[tuple[Sequence[str], int]] = ()
     dictionaries: Sequence[tuple[Sequence[str], int]] = ()
     account: Account = field(default_factory=Account)
+    verdict: Sequence[str] = ()
 
 
 def model_card(translator: Translator, training: Training) -> ModelCard:

@@ -8,6 +8,7 @@ from typing import Any
 
 from hf_runmt.evaluation import tables
 from hf_runmt.evaluation.account import Account, training_logs
+from hf_runmt.evaluation.verdict import verdict
 from hf_runmt.formats import COMPARISON, SCORES
 from hf_runmt.report.plots import plot
 
@@ -33,6 +34,7 @@ def run_contents(folder: Path) -> dict[str, Any]:
     return {
         "summary": ("" if (folder / SCORES).exists() else "Training has not finished. ")
         + (stages and f"Stages: {stages}."),
+        "verdict": verdict(folder),
         "problems": list(tables.warnings(account.diagnostics)),
         "tables": [table for table in shown if table.rows],
         "plots": plots,
@@ -57,6 +59,7 @@ def comparison_contents(folder: Path) -> dict[str, Any]:
     return {
         "summary": f"Seeds: {', '.join(map(str, seeds))}."
         + " Curves, diagnostics and samples are of the first." * (len(seeds) > 1),
+        "verdict": [],
         "problems": problems,
         "tables": [table for table in tables.comparison_tables(comparison) if table.rows],
         "plots": plots,

@@ -18,6 +18,7 @@ from hf_runmt.data.preparation import Fit, prepare
 from hf_runmt.data.survey import Survey, survey
 from hf_runmt.evaluation.account import Account, training_logs
 from hf_runmt.evaluation.assessment import assess
+from hf_runmt.evaluation.verdict import verdict
 from hf_runmt.files import write_text
 from hf_runmt.formats import CARD, SCORES
 from hf_runmt.model.errors import UserError
@@ -144,9 +145,9 @@ class Run:
         """Test the trained directions, beside the lexicon alone where there is one."""
         folder, lexicon = self.folder.path, self.context().lexicon
         baseline = Translator(WordByWord(translator.backbone, lexicon)).unguarded() if lexicon else None
-        validation = self.context().learners[0].corpora.validation
+        corpora = self.context().learners[0].corpora
         into = folder if PartialState().is_main_process else None
-        assess(translator, self._tests(), validation, self.plan.evaluation, into, baseline)
+        assess(translator, self._tests(), corpora, self.plan.evaluation, into, baseline)
 
     def _write_card(self) -> None:
         folder = self.folder.path
@@ -159,5 +160,5 @@ class Run:
             stages.append((stage.name, steps or stage.steps, stage.objectives))
         data = [(corpus.languages, len(corpus)) for corpus in corpora.corpora]
         dictionaries = [(list(each), max(map(len, each.values()))) for each in corpora.dictionaries]
-        training = Training(stages, data, dictionaries, Account.read(folder))
+        training = Training(stages, data, dictionaries, Account.read(folder), verdict(folder))
         write_text(folder / CARD, model_card(Translator.from_pretrained(folder, "cpu"), training).content)
