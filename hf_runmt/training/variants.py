@@ -22,7 +22,9 @@ from hf_runmt.model.normalization import AS_IS, CAPITALS, JOIN, NUMBER_SLOTS, TI
 from hf_runmt.text.numbers import in_digits
 
 # Shares of the rows: those whose words are replaced, and those whose style changes. Neither is tuned.
-REWORDED, RESTYLED = 0.35, 0.06
+REWORDED, RESTYLED = 0.35, 0.04
+# The share of reworded rows in which ordinary words go too. At 1, the quick start lost up to 0.9 BLEU.
+ORDINARY = 0.35
 COMMONEST = 60  # words of a language, which are never replaced: they are its grammar. A rule of thumb.
 LEAST_PROBABILITY = 0.3  # of a lexicon's entry, for its words to count as linked. A rule of thumb.
 NUMBER_SHAPES = [
@@ -136,7 +138,7 @@ class Variants:
                     found[at] = others.index(other)
                     break
         slots = [iter(NUMBER_SLOTS), iter(WORD_SLOTS)] if rng.random() < 0.5 else None
-        chance = rng.choice([1, 1.5, 3]) / max(len(found), 2)
+        chance = (rng.random() < ORDINARY) * rng.choice([1, 1.5, 3]) / max(len(found), 2)
         for at, partner in found.items():
             word, shared = words[at], words[at] == others[partner]
             is_number, is_name = bool(self._number.match(word)), bool(self._name.match(word))
