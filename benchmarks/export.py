@@ -20,7 +20,7 @@ def main() -> None:
     args = parser.parse_args()
     texts = read_aligned({code: Path(path) for code, _, path in (file.partition("=") for file in args.files)})
     translator, directions = (
-        Translator.from_pretrained(args.model, "cpu"),
+        Translator.from_pretrained(args.model, "cpu").unguarded(),
         list(itertools.permutations(texts, 2)),
     )
     tokenizer, limit = translator.backbone.tokenizer, 60
