@@ -65,5 +65,5 @@ def _helps(folder: Path, rows: list[dict[str, Any]]) -> Iterator[str]:
         yield f"more pairs than its {pairs:,}, on the subjects that you will translate"
     if "mono" not in run["files"]:
         yield "plain text on those subjects, as --mono"
-    if not run["plan"]["pretrained"]["init"]:
+    if not run["plan"]["pretrained"].get("init"):
         yield "a pretrained translator to start from, as --init, if you have a GPU"
