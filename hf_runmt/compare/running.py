@@ -80,7 +80,7 @@ def _assess_untrained(run: Run, copies: bool) -> None:
         # The plan's other pairs lend their evidence, as they do in training.
         pairs = sorted({*tested, *lexicon_pairs(teaching.objectives if teaching else ())})
         empty = Lexicon({direction: {} for a, b in pairs for direction in ((a, b), (b, a))})
-        codec = Codec(corpora.tokenizer, corpora.languages, corpora.length_quantile(0.99))
+        codec = Codec(corpora.tokenizer, corpora.languages)
         run.assess(
             Translator(WordByWord(codec, empty if copies else Lexicon.induce(corpora, pairs))).unguarded()
         )

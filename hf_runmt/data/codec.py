@@ -20,7 +20,7 @@ class Codec:
     Attributes:
         languages: Canonical codes.
         positions: The longest sentence in tokens, plus one for `</s>`.
-        trained_length: Lines with more tokens are translated a sentence at a time.
+        trained_length: A sentence with more tokens is translated in halves.
         knows_all_directions: Whether a direction that we did not train may still be good.
         fluent: Whether it was pretrained on enough text to be trusted with names, numbers and loose style.
         has_slots: Whether it was trained to copy `SLOTS`.
@@ -31,8 +31,8 @@ class Codec:
     knows_all_directions = fluent = True
     has_slots = False
 
-    def __init__(self, tokenizer: Any, languages: Sequence[str], trained_length: int | None = None) -> None:
-        self.tokenizer, self.languages, self.trained_length = tokenizer, list(languages), trained_length
+    def __init__(self, tokenizer: Any, languages: Sequence[str]) -> None:
+        self.tokenizer, self.languages = tokenizer, list(languages)
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:

@@ -143,9 +143,9 @@ class Run:
 
     def assess(self, translator: Translator) -> None:
         """Test the trained directions, beside the lexicon alone where there is one."""
-        folder, lexicon = self.folder.path, self.context().lexicon
+        folder, context = self.folder.path, self.context()
+        lexicon, corpora = context.lexicon, context.learners[0].corpora
         baseline = Translator(WordByWord(translator.backbone, lexicon)).unguarded() if lexicon else None
-        corpora = self.context().learners[0].corpora
         into = folder if PartialState().is_main_process else None
         assess(translator, self._tests(), corpora, self.plan.evaluation, into, baseline)
 

@@ -14,6 +14,7 @@ import regex
 import torch
 
 from hf_runmt.backbones import Backbone
+from hf_runmt.backbones.native.family import NativeBackbone
 from hf_runmt.data.batches import Direction, Pairs, Sentences
 from hf_runmt.data.vocabulary import token_strings
 from hf_runmt.lexicon.tables import Lexicon
@@ -50,7 +51,7 @@ class Variants:
     """Makes the variants for one model. It replaces words that both sides have, or that `lexicon` links."""
 
     def __init__(self, backbone: Backbone, lexicon: Lexicon | None) -> None:
-        if not hasattr(backbone.model.config, "slots") or "<0x06>" not in backbone.tokenizer.get_vocab():
+        if not isinstance(backbone, NativeBackbone) or "<0x06>" not in backbone.tokenizer.get_vocab():
             raise UserError(
                 "variants is for this package's own model, with a vocabulary of pieces. Leave it out."
             )
@@ -94,10 +95,7 @@ class Variants:
 
     def _shared_pieces(self, *languages: str) -> list[list[str]]:
         """Short tokens that both languages use: those that start a name, start a word, and go on with one."""
-        used = self._backbone.model.language_tokens[list(map(self._backbone.language_index, languages))].all(
-            0
-        )
-        tokens = {chr(number): self._tokens[number] for number in used.nonzero().flatten().tolist()}
+        tokens = {chr(number): self._tokens[number] for number in self._backbone.shared_ids(*languages)}
         shapes = map(regex.compile, (r" \p{Lu}\p{Ll}{0,2}", r" [\p{Ll}\p{Lo}]{1,3}", r"[\p{Ll}\p{Lo}]{1,3}"))
         return [[token for token, text in tokens.items() if shape.fullmatch(text)] for shape in shapes]
 

@@ -96,7 +96,7 @@ class Shown:
         if not free_numbers and _NUMBER.search(text):
             text, faults = self._without_new_numbers(text, missing), [*faults, EXTRA]
         if _LOOP.search(text) and not _LOOP.search(self.text):
-            faults += [LOOP] * (LOOP not in faults)
+            faults.append(LOOP)
             text = without_loops(text, self.text)
         for sign in missing:
             text = self._put_back(text, sign, target)

@@ -42,10 +42,13 @@ class NativeBackbone(Backbone):
     def encode_text(self, lines: Sequence[str], language: str) -> list[list[int]]:
         return super().encode_text(lines, self.find(language))
 
-    def _tokens_of(self, *languages: str) -> list[str]:
-        """The tokens that all of `languages` use, commonest first."""
+    def shared_ids(self, *languages: str) -> list[int]:
+        """The ids of the tokens that all of `languages` use, commonest first."""
         used = self.model.language_tokens[list(map(self.language_index, languages))].all(0)
-        return self.tokenizer.convert_ids_to_tokens(used.nonzero().flatten().tolist())
+        return used.nonzero().flatten().tolist()
+
+    def _tokens_of(self, *languages: str) -> list[str]:
+        return self.tokenizer.convert_ids_to_tokens(self.shared_ids(*languages))
 
     def _guess_writing(self, language: str) -> Writing:
         tokens, capitalized = self._tokens_of(language), self.tokenizer.init_kwargs.get("capitalized") or {}
