@@ -5,14 +5,15 @@ belongs to, and holds any cache, so the same layers serve training, `generate` a
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .products import bucket, working_type
+from .packing import Packing
+from .products import working_type
 
 Projection = Callable[[Tensor], Tensor]
 
@@ -22,14 +23,12 @@ def attention_type(tensor: Tensor) -> torch.dtype:
     return torch.float32 if tensor.is_cpu and torch.is_autocast_enabled("cpu") else working_type(tensor)
 
 
-def attend(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float = 0.0, causal: bool = False
-) -> Tensor:
+def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, dropout: float = 0.0) -> Tensor:
     """Multi-head attention, from inputs [rows, length, heads, head width] to [rows, length, width]."""
     kind = attention_type(query)
     query, key, value = (part.transpose(1, 2).to(kind) for part in (query, key, value))
     with contextlib.nullcontext() if kind == working_type(query) else torch.autocast("cpu", enabled=False):
-        mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=causal)
+        mixed = F.scaled_dot_product_attention(query, key, value, mask, dropout)
     return mixed.transpose(1, 2).flatten(2)
 
 
@@ -43,57 +42,33 @@ class Context(Protocol):
         """The same for `query` [tokens, heads, head width], over the source's `project`ed states."""
 
 
-class Packing:
-    """Moves between padded blocks of sentences and one flat list of their real tokens.
-
-    The list has `count` real tokens, and then a few spare ones that round its length and are never read.
-    """
-
-    def __init__(self, masks: Sequence[Tensor]) -> None:
-        self.masks = masks
-        self._sizes = [mask.numel() for mask in masks]
-        real = torch.cat([mask.flatten() for mask in masks])
-        places = real.nonzero().squeeze(1)
-        self.count = len(places)
-        spare = bucket(self.count) - self.count
-        self._real = F.pad(places, (0, spare)) if spare or self.count < len(real) else None
-        # Padding repeats the token before it: a gather is cheaper than clearing and scattering.
-        self._nearest = (real.cumsum(0) - 1).clamp_(min=0)
-
-    def pack(self, blocks: Sequence[Tensor]) -> Tensor:
-        flat = [block.flatten(0, 1) for block in blocks]
-        tokens = flat[0] if len(flat) == 1 else torch.cat(flat)
-        return tokens if self._real is None else tokens.index_select(0, self._real)
-
-    def pad(self, tokens: Tensor) -> list[Tensor]:
-        padded = tokens if self._real is None else tokens.index_select(0, self._nearest)
-        parts = padded.split(self._sizes) if len(self._sizes) > 1 else [padded]
-        return [part.unflatten(0, mask.shape) for part, mask in zip(parts, self.masks, strict=True)]
-
-
 class PackedContext:
-    """Attention over packed sentences, which are padded only for it. Given a source, it is causal."""
+    """Attention over a flat list of tokens. Given a source's states and packing, it is causal."""
 
     def __init__(self, packing: Packing, dropout: float, source: tuple[Tensor, Packing] | None = None):
         self.packing, self.dropout, self.source = packing, dropout, source
+        self._masks: dict[Packing, Tensor] = {}
+
+    def _attend(self, query: Tensor, key: Tensor, value: Tensor, keys: Packing) -> Tensor:
+        if keys not in self._masks:
+            causal = self.source is not None and keys is self.packing
+            self._masks[keys] = self.packing.mask(keys, query.dtype, causal)
+        if query.is_cpu and query.dtype != torch.float32:  # Plain products take half the kernel's time.
+            scores = ((query * query.shape[-1] ** -0.5) @ key.mT).add_(self._masks[keys])
+            mixed = F.dropout(scores.softmax(-1), self.dropout) @ value
+        else:
+            mixed = F.scaled_dot_product_attention(query, key, value, self._masks[keys], self.dropout)
+        return self.packing.to_tokens(mixed)
 
     def attend_self(self, layer: int, qkv: Tensor) -> Tensor:
-        causal = self.source is not None  # Targets are padded on the right, so they need no other mask.
-        mixed = []
-        for block, mask in zip(self.packing.pad(qkv), self.packing.masks, strict=True):
-            query, key, value = block.unbind(2)
-            visible = None if causal else mask[:, None, None]
-            mixed.append(attend(query, key, value, visible, self.dropout, causal))
-        return self.packing.pack(mixed)
+        query, key, value = self.packing.to_rows(qkv)
+        return self._attend(query, key, value, self.packing)
 
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         assert self.source is not None
         states, packing = self.source
-        queries, sources, mixed = self.packing.pad(query), packing.pad(project(states)), []
-        for block, source, mask in zip(queries, sources, packing.masks, strict=True):
-            key, value = source.unbind(2)
-            mixed.append(attend(block, key, value, mask[:, None, None], self.dropout))
-        return self.packing.pack(mixed)
+        key, value = packing.to_rows(project(states))
+        return self._attend(self.packing.to_rows(query[:, None]).squeeze(0), key, value, packing)
 
 
 class PaddedContext:

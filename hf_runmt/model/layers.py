@@ -8,7 +8,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .attention import Context
 from .configuration_runmt import RunmtConfig
-from .products import Linear
+from .products import Linear, working_type
 
 
 def dropout(states: Tensor, rate: float, training: bool) -> Tensor:
@@ -113,6 +113,8 @@ class Stack(nn.Module):
 
     def forward(self, embedded: Tensor, positions: Tensor, languages: Tensor, context: Context) -> Tensor:
         states = self.embedding_norm(embedded + self.positions(positions) + self.languages(languages))
+        if self.training and states.is_cpu:  # to save converting them at every layer
+            states = states.to(working_type(states))
         states = dropout(states, self.dropout, self.training)
         for layer in self.layers:
             states = layer(states, context)

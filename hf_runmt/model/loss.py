@@ -31,6 +31,8 @@ class _Projected(torch.autograd.Function):
         d_matrix = matrix.new_zeros(matrix.shape[::-1]).T  # laid out as `outer_sum` returns it
         kind, product = working_type(states), PRODUCTS.get().untracked
         matrix, bias = matrix.to(kind), bias.to(kind)
+        # fp16's loss scale arrives only in `backward`, too late to keep these products from underflowing.
+        boost = (256 / weights.sum().clamp(min=1e-20)) if kind == torch.float16 else 1
         for start in range(0, len(states), rows):
             at = slice(start, start + rows)
             label, share, weight = labels[at, None], confidence[at, None], weights[at, None]
@@ -41,8 +43,10 @@ class _Projected(torch.autograd.Function):
             at_label = torch.arange(len(label), device=label.device)[:, None], label
             errors[at_label] = (errors[at_label] - share).to(kind)
             d_states[at] = product(errors, matrix.T) * weight
-            d_matrix += outer_sum(errors, states[at] * weight)
-            d_bias += weights[at].to(kind) @ errors
+            d_matrix += outer_sum(errors, states[at] * (weight * boost))
+            d_bias += (weights[at] * boost).to(kind) @ errors
+        if kind == torch.float16:
+            d_matrix, d_bias = d_matrix / boost, d_bias / boost
         ctx.save_for_backward(d_states, d_matrix, d_bias)
         ctx.mark_non_differentiable(losses)
         return (losses * weights).sum(), losses
@@ -59,8 +63,8 @@ def sample_columns(likely: Tensor, share: float) -> tuple[Tensor, Tensor]:
     """
     kept, others = likely.nonzero().squeeze(1), (~likely).nonzero().squeeze(1)
     count = bucket(len(kept) + max(FEWEST_DRAWN, math.ceil(share * len(others)))) - len(kept)
-    drawn = others[torch.randperm(len(others))[:count].to(others.device)]
-    offsets = torch.zeros(len(kept) + len(drawn), device=likely.device)
+    drawn = others[torch.randperm(len(others))[:count]]
+    offsets = torch.zeros(len(kept) + len(drawn))
     offsets[len(kept) :] = math.log(max(1, len(others)) / max(1, len(drawn)))
     return torch.cat([kept, drawn]), offsets
 
@@ -80,7 +84,7 @@ def projected_cross_entropy(
     labels: Tensor,
     smoothing: Tensor,
     weights: Tensor,
-    parts: Sequence[tuple[Tensor, Tensor, Tensor]] = (),
+    parts: Sequence[Sequence[Tensor]] = (),
 ) -> tuple[Tensor, Tensor]:
     """The weighted sum of the tokens' losses under logits `states @ matrix.T + bias`, and each loss.
 
@@ -99,5 +103,5 @@ def projected_cross_entropy(
         part, losses[rows] = _bucketed(*factors, bias.index_select(0, columns) + offsets, *by_token)
         total = total + part
     # Smoothing needs only the mean logit, which is linear in the states.
-    uniform = smoothing * ((states * matrix.mean(0)).sum(-1) + bias.mean())
+    uniform = smoothing * ((states.float() * matrix.mean(0)).sum(-1) + bias.mean())
     return total - (uniform * weights).sum(), losses - uniform.detach()

@@ -12,13 +12,14 @@ from transformers import DynamicCache, EncoderDecoderCache, PreTrainedModel
 from transformers import initialization as init
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
-from .attention import PackedContext, Packing, PaddedContext
+from .attention import PackedContext, PaddedContext
 from .configuration_runmt import RunmtConfig
 from .constraints import Agreement, agree, in_names
 from .errors import UserError
 from .generation import RunmtGenerationMixin
 from .layers import Stack
 from .loss import IGNORED, projected_cross_entropy, sample_columns
+from .packing import Packing, unpacked
 
 # Transformers renamed this field, and the matching keyword, within the versions that we support.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
@@ -33,13 +34,14 @@ class Tokens:
     positions: Tensor
     languages: Tensor
 
-    def to(self, device: torch.device) -> "Tokens":
-        return Tokens(*(tensor.to(device) for tensor in vars(self).values()))
+    def flat(self) -> Tensor:
+        """The ids, positions and languages [3, real tokens]."""
+        return torch.stack(torch.broadcast_tensors(self.ids, self.positions, self.languages))[:, self.mask]
 
 
 @dataclasses.dataclass
 class Block:
-    """One training batch. Without a `target`, the encoder itself predicts the labels."""
+    """One training batch, on the CPU. Without a `target`, the encoder itself predicts the labels."""
 
     source: Tokens
     target: Tokens | None
@@ -121,18 +123,18 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         allowed[:, self.config.eos_token_id] = True
         return allowed
 
-    def run_packed(
-        self, blocks: Sequence[Tokens], source: tuple[Tensor, Packing] | None = None
-    ) -> tuple[Tensor, Packing]:
-        """States [real tokens, width] from the encoder or, given its result as `source`, the decoder."""
-        packing = Packing([block.mask for block in blocks])
-        ids, positions, languages = (
-            packing.pack([getattr(block, name).expand_as(block.ids) for block in blocks])
-            for name in ("ids", "positions", "languages")
-        )
-        stack = self.encoder if source is None else self.decoder
-        context = PackedContext(packing, self.config.attention_dropout * self.training, source)
-        return stack(self.embeddings(ids), positions, languages, context), packing
+    def run_packed(self, sources: Sequence[Tokens], targets: Sequence[Tokens] = ()) -> Tensor:
+        """The last states [tokens, width] of any `targets`, or else of the `sources`. Spare ones follow."""
+        sides, device = [side for side in (sources, targets) if side], self.embeddings.weight.device
+        packings = Packing.of([torch.cat([block.mask.sum(1) for block in side]) for side in sides], device)
+        source = None
+        for blocks, packing, stack in zip(sides, packings, (self.encoder, self.decoder), strict=False):
+            flat = F.pad(torch.cat([block.flat() for block in blocks], 1), (0, packing.size - packing.count))
+            ids, positions, languages = flat.to(device, non_blocking=True)
+            context = PackedContext(packing, self.config.attention_dropout * self.training, source)
+            states = stack(self.embeddings(ids), positions, languages, context)
+            source = states, packing
+        return states
 
     def encode(self, ids: Tensor, mask: Tensor, languages: Tensor) -> Tensor:
         """Encoder states [rows, length, width]."""
@@ -141,8 +143,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         if longest > most:
             remedy = "Split it, or use hf_runmt.Translator, which does."
             raise UserError(f"A sentence has {longest} tokens, and the model takes {most}. {remedy}")
-        states, packing = self.run_packed([Tokens(ids, mask, positions, languages[:, None])])
-        return packing.pad(states)[0]
+        return unpacked(self.run_packed([Tokens(ids, mask, positions, languages[:, None])]), mask)
 
     def forward(
         self,
@@ -226,25 +227,32 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         label, language, weight, owner = map(torch.cat, (labels, languages, weights, owners))
         scale, smoothing = weight.new_tensor([[block.scale, block.smoothing] for block in blocks])[owner].T
         matrix, bias, parts = self.embeddings.weight, self.output_bias, self._sampled_parts(label, language)
+        label, smoothing, scaled, weight, owner = (
+            each.to(bias.device, non_blocking=True)
+            for each in (label, smoothing, weight * scale, weight, owner)
+        )
         total, losses = projected_cross_entropy(
-            torch.cat(states), matrix, bias, label, smoothing, weight * scale, parts
+            torch.cat(states), matrix, bias, label, smoothing, scaled, parts
         )
         return total, weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
 
-    def _sampled_parts(self, labels: Tensor, languages: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+    def _sampled_parts(self, labels: Tensor, languages: Tensor) -> list[list[Tensor]]:
         """The sampled softmax's part for each language: its rows, its own tokens and a sample of others."""
-        parts = []
+        parts, device = [], self.output_bias.device
         for language in languages.unique().tolist() if self.config.sampled_softmax < 1 else ():
             rows = (languages == language).nonzero().squeeze(1)
-            likely = self.language_tokens[language].index_fill(0, labels[rows], True)
-            parts.append((rows, *sample_columns(likely, self.config.sampled_softmax)))
+            likely = self.language_tokens[language].cpu().index_fill(0, labels[rows], True)
+            part = rows, *sample_columns(likely, self.config.sampled_softmax)
+            parts.append([each.to(device, non_blocking=True) for each in part])
         return parts
 
     def predicting_states(self, blocks: Sequence[Block]) -> Tensor:
         """The last states [labels, width] at the positions that have a label."""
-        states, packing = self.run_packed([block.source for block in blocks])
-        if targets := [block.target for block in blocks if block.target is not None]:
-            states, packing = self.run_packed(targets, (states, packing))
-        predicted = packing.pack([block.labels for block in blocks]) != IGNORED
-        predicted[packing.count :] = False
-        return states if predicted.all() else states[predicted]
+        targets = [block.target for block in blocks if block.target is not None]
+        states = self.run_packed([block.source for block in blocks], targets)
+        predicted = (
+            torch.cat([block.labels[(block.target or block.source).mask] for block in blocks]) != IGNORED
+        )
+        if predicted.all():
+            return states[: len(predicted)]
+        return states.index_select(0, predicted.nonzero().squeeze(1).to(states.device, non_blocking=True))

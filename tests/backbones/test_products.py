@@ -67,3 +67,15 @@ def test_the_loss_in_bf16_has_nearly_the_same_gradient():
         with torch.autocast("cpu", enabled=bf16):
             gradients.append(torch.autograd.grad(projected_cross_entropy(*inputs, *rest)[0], inputs))
     assert all(0 < (half - full).norm() < 0.02 * full.norm() for full, half in zip(*gradients, strict=True))
+
+
+def test_the_loss_in_fp16_keeps_the_gradient_of_rare_tokens():
+    inputs = [torch.randn(size, requires_grad=True) for size in [(200, 8), (900, 8), 900]]
+    rest = torch.randint(9, (200,)), torch.zeros(200), torch.full((200,), 1e-6)  # as in a large batch
+    gradients = []
+    for fp16 in (False, True):
+        with torch.autocast("cpu", torch.float16, enabled=fp16):
+            gradients.append(
+                torch.autograd.grad(projected_cross_entropy(*inputs, *rest)[0], inputs[1])[0][9:]
+            )
+    assert (gradients[1] - gradients[0]).norm() < 0.01 * gradients[0].norm()

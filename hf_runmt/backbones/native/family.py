@@ -100,7 +100,7 @@ class NativeBackbone(Backbone):
         return Tokens(ids, positions <= lengths[:, None], positions, languages)
 
     def _block(self, term: Term) -> Block:
-        batch, device = term.batch, self.model.device
+        batch = term.batch
         if isinstance(batch, Masked):
             languages = torch.tensor([self.language_index(code) for code in batch.languages])[batch.segments]
             source, target = Tokens(batch.ids, batch.mask, batch.positions, languages), None
@@ -108,8 +108,7 @@ class NativeBackbone(Backbone):
         else:
             source, target, labels = self._format(batch)
             weights = batch.weights.float()
-        tensors = source.to(device), target and target.to(device), labels.to(device), weights.to(device)
-        return Block(*tensors, term.scale, term.smoothing)
+        return Block(source, target, labels, weights, term.scale, term.smoothing)
 
     def _format(self, pairs: Pairs) -> tuple[Tokens, Tokens, Tensor]:
         """What the encoder reads, what the decoder reads, and the labels."""

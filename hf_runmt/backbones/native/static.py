@@ -9,6 +9,7 @@ from hf_runmt.backbones.native import graphs
 from hf_runmt.backbones.native.products import FixedLinear
 from hf_runmt.model.attention import Projection, attend, attention_type
 from hf_runmt.model.modeling_runmt import Tokens
+from hf_runmt.model.packing import unpacked
 
 ENCODED_AT_ONCE = 768  # tokens: a rule of thumb for what stays in a CPU's cache
 
@@ -55,9 +56,9 @@ class StaticDecoder:
         size = max(1, ENCODED_AT_ONCE // length) if source.ids.is_cpu else rows
         for at in (slice(start, start + size) for start in range(0, rows, size)):
             part = Tokens(source.ids[at], source.mask[at], source.positions, source.languages[at])
-            states, packing = self._model.run_packed([part])
+            states = self._model.run_packed([part])
             for layer, keys in zip(layers, stored, strict=True):
-                keys[at] = packing.pad(layer.source_attention.project(states))[0]
+                keys[at] = unpacked(layer.source_attention.project(states), part.mask)
         return stored
 
     def _grow(self) -> None:
