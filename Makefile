@@ -1,16 +1,17 @@
-PYTHON ?= python3
+# OpenCC has no build for a later Python yet.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart test gpu-test lint
 
 install: $(VENV)/installed
 
-# torch goes first, so that no other package chooses its build.
-$(VENV)/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+# On Linux, torch brings 5 GB of CUDA, which uv unpacks in a fraction of pip's time.
+$(VENV)/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 quickstart: install
@@ -18,6 +19,9 @@ quickstart: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+gpu-test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 tests/test_gpu.py
 
 lint: install
 	$(BIN)/ruff check .

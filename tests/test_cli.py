@@ -306,11 +306,14 @@ def test_torchrun(data, tmp_path):
 def test_translate_answers_each_line_before_it_is_sent_the_next(run):
     command = [sys.executable, "-m", "hf_runmt", "translate", run, "--from", "aa", "--to", "cc"]
     lines, answers = toy.lines("aa", 2, 5), []
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
         for line in lines:
             print(line, file=process.stdin, flush=True)
             assert select.select([process.stdout], [], [], 120)[0]
             answers.append(process.stdout.readline().strip())
+        assert "leaked" not in process.communicate()[1]
     assert answers == Translator.from_pretrained(run)(lines, "aa", "cc")
 
 

@@ -1,5 +1,6 @@
 """The command line: `parsing` reads it, and a module for each command carries it out."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -23,6 +24,8 @@ def _load(module: str) -> Any:
         finally:
             gc.freeze()
             gc.enable()
+        if "triton" in sys.modules:  # Left frozen, it prints pages about leaks as Python exits.
+            atexit.register(gc.unfreeze)
     return sys.modules[module]
 
 

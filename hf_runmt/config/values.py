@@ -7,7 +7,7 @@ import math
 import reprlib
 import typing
 from collections.abc import Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pydantic
 import yaml
@@ -16,10 +16,8 @@ from hf_runmt.model.errors import UserError
 
 MOST_VALUES = 1_000_000  # in one YAML file, once its aliases are expanded
 
-Settings = TypeVar("Settings")
 
-
-class Given(dict[str, Any], Generic[Settings]):
+class Given[Settings](dict[str, Any]):
     """Those fields of a settings class that a user named, with their types checked. The rest are planned."""
 
     def over(self, planned: Settings) -> Settings:
@@ -110,7 +108,7 @@ def typed(raw: Mapping[str, Any], types: Mapping[str, Any], where: str) -> dict[
     return {key: convert(types[key], value, f"{where}: {key}".lstrip(": ")) for key, value in raw.items()}
 
 
-def build(kind: type[Settings], raw: Mapping[str, Any], where: str, **ready: Any) -> Settings:
+def build[Settings](kind: type[Settings], raw: Mapping[str, Any], where: str, **ready: Any) -> Settings:
     values = {**typed(raw, field_types(kind), where), **ready}
     for name, parameter in inspect.signature(kind).parameters.items():
         if parameter.default is parameter.empty and name not in values:

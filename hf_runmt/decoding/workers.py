@@ -6,13 +6,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import TypeVar
 
 import torch
 
 MOST_WORKERS = 4  # threads. More would wait for the interpreter's lock.
-
-Job = TypeVar("Job")
 
 
 def worker_count() -> int:
@@ -35,7 +32,7 @@ def _pool(workers: int, threads: int, process: int) -> ThreadPoolExecutor:
     return pool
 
 
-def side_by_side(work: Callable[[Job], None], jobs: Sequence[Job]) -> None:
+def side_by_side[Job](work: Callable[[Job], None], jobs: Sequence[Job]) -> None:
     """Run `work` on each job in worker threads, with no gradients and with the caller's autocast."""
     kind, enabled = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 

@@ -4,7 +4,7 @@ import atexit
 import contextlib
 import gc
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from accelerate import PartialState
@@ -12,8 +12,6 @@ from accelerate.utils import broadcast_object_list
 
 from hf_runmt.model.errors import Stopped, UserError
 from hf_runmt.training.arguments import refuse_unsupported_launch
-
-Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -38,7 +36,7 @@ def _leave() -> None:
         torch.distributed.destroy_process_group()
 
 
-def on_main(work: Callable[..., Result], *arguments: Any) -> Result:
+def on_main[Result](work: Callable[..., Result], *arguments: Any) -> Result:
     """Do `work` in the main process. The others wait, and get its result or fail with it."""
     outcome: Any = UserError("The main process failed.")
     try:

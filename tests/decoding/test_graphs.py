@@ -2,20 +2,13 @@
 tensors and its Python values when they are made.
 """
 
-import dataclasses
-
 import pytest
-import torch
 import toy
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from hf_runmt import RunmtTrainer, RunmtTrainingArguments, Translator
 from hf_runmt.backbones.native import graphs
 from hf_runmt.data.batches import Request, Search
 from hf_runmt.decoding import Engine, groups
-from hf_runmt.objectives import RABT, BackTranslation, Supervised
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def decode(backbone, beams):
@@ -62,23 +55,3 @@ def test_a_bad_graph_is_given_up_before_it_is_used(backbone, as_on_a_gpu, caplog
     as_on_a_gpu(capture)
     assert decode(backbone, 3) == decode(backbone, 3) == expected
     assert caplog.text.count(reason) == 1
-
-
-@needs_gpu
-@pytest.mark.parametrize("beams", [1, 3])
-def test_a_gpu_replays_graphs_and_equals_the_cpu(backbone, beams):
-    expected = decode(backbone, beams)
-    backbone.model.cuda()
-    assert decode(backbone, beams) == expected
-    assert graphs._verdicts[backbone.model.device]
-
-
-@needs_gpu
-def test_a_gpu_trains_in_bf16(corpora, tmp_path):
-    model = toy.random_model(corpora, dataclasses.replace(toy.TINY, sampled_softmax=0.1))
-    args = RunmtTrainingArguments(str(tmp_path), max_steps=200, learning_rate=1e-2, bf16=True)
-    objectives = [Supervised("aa", "bb"), BackTranslation("cc", "aa"), RABT("aa", "bb", "cc")]
-    RunmtTrainer(model, args, train_dataset=corpora, objectives=objectives).train()
-    output = Translator(model, corpora.tokenizer, bf16=True)(toy.lines("aa", 50, 7), "aa", "bb")
-    assert sum(map(str.__eq__, output, toy.lines("bb", 50, 7))) > 30
-    assert graphs._verdicts[model.device]

@@ -96,6 +96,7 @@ def hub(tmp_path, monkeypatch):
             "HF_HOME": str(tmp_path / "home"),
             "HF_HUB_OFFLINE": "0",
             "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_ETAG_TIMEOUT": "60",
         }
         done = subprocess.run(
             [sys.executable, "-c", script],

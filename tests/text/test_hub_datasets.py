@@ -70,6 +70,7 @@ def test_a_dataset_on_the_hub_is_read_by_name(tmp_path):
             "HF_HOME": str(tmp_path),
             "HF_HUB_OFFLINE": "0",
             "HF_HUB_DISABLE_XET": "1",
+            "HF_HUB_ETAG_TIMEOUT": "60",
             "HF_UPDATE_DOWNLOAD_COUNTS": "0",
         }
         done = subprocess.run(

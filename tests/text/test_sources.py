@@ -239,6 +239,6 @@ def test_hostile_input_is_refused_or_skipped_under_a_memory_cap(tmp_path):
         timeout=120,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31)),
     )
-    assert "Traceback" not in done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
     for phrase in ("long: kept 2 lines; 1 too long.", "binary, line 2: this is not utf-8", "aliases expand"):
         assert phrase in done.stderr
