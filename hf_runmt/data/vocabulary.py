@@ -21,7 +21,7 @@ from torch import Tensor
 from hf_runmt.auto import RunmtTokenizer
 from hf_runmt.data.batches import Vocabulary
 from hf_runmt.model.languages import canonical_language
-from hf_runmt.model.normalization import BREAK, JOIN, first_word, is_unspaced, mark, with_case_mark
+from hf_runmt.model.normalization import BREAK, CAPITAL, JOIN, first_word, is_unspaced, mark, with_case_mark
 from hf_runmt.model.tokenization_runmt import SPECIAL_TOKENS
 from hf_runmt.text.languages import same_languages
 
@@ -34,7 +34,7 @@ MAX_CAPITALIZED = 5000  # words for each language: a judgement, which keeps the 
 _PIECE = rf" ?[\p{{L}}\p{{M}}\x{{200c}}\x{{200d}}]+(?:['’]{JOIN})?| ?[^ ]{JOIN}?"
 _INNER_WORD = regex.compile(r"(?<=[\p{L}\p{N},] )\p{L}[\p{L}\p{M}]*")
 _WORD_CHARACTER = regex.compile(r"[\p{L}\p{M}\p{N}\u200c\u200d]|<0x(?!7F)[2-9A-F].>$|['’]\x01")
-_NAME_CHARACTER = regex.compile(r"[\p{Lu}\p{N}\p{Sc}\p{So}%]")
+_NAME_CHARACTER = regex.compile(rf"{CAPITAL}|[\p{{N}}\p{{Sc}}\p{{So}}%]")
 Samples = Mapping[str, Sequence[str]]  # normalised lines, by language
 
 

@@ -26,6 +26,8 @@ VERBATIM = (
 )
 
 UNSPACED_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+# Unicode counts the ordinary letters of Cherokee as capitals, though they mark neither a name nor a shout.
+CAPITAL, CASELESS = r"[^\P{Lu}\p{Cherokee}]", r"[\p{Lo}\p{Cherokee}]"
 _UNSPACED = regex.compile(f"[{UNSPACED_SCRIPTS}]")
 _CONTROL = regex.compile(r"\p{Cc}")
 _SURROGATE = regex.compile(r"\p{Cs}")
@@ -34,7 +36,7 @@ _HAN_RUN = regex.compile(r"\p{Han}+")
 _TOUCHING_A_WORD = regex.compile(rf"[\p{{P}}\p{{S}}](?=[^\P{{L}}{UNSPACED_SCRIPTS}]|[{WORD_SLOTS}])")
 _FIRST_WORD = regex.compile(rf"[^\p{{L}}\p{{N}}{SLOTS}]*+(\p{{L}}[\p{{L}}\p{{M}}]*)")
 _LETTERS, _AFTER_SPACE = regex.compile(r"\p{L}[\p{L}\p{M}]*"), regex.compile(r"(?<!\S)\p{L}[\p{L}\p{M}]*")
-_NO_CAPITAL = regex.compile(r"(?<!\S)\p{Ll}|\p{Lo}")
+_NO_CAPITAL = regex.compile(rf"(?<!\S)\p{{Ll}}|{CASELESS}")
 _SLOT = regex.compile(f"[{SLOTS}\ufffc]")
 _NEEDS_SPACE = regex.compile(rf"(?:[^\W{UNSPACED_SCRIPTS}]|[.,;:!?%}}\p{{So}}])\Z", regex.REVERSE)
 _CONTROL_BUT_SLOTS = regex.compile(rf"[^\P{{Cc}}{SLOTS}]")

@@ -5,6 +5,8 @@ import itertools
 import regex
 import sentencex
 
+from hf_runmt.model.normalization import CAPITAL
+
 _MAY_END = regex.compile(r"[\p{Sentence_Terminal};:។៕།][^\w\ufffc]{0,9}+[\w\ufffc]")
 # sentencex would keep a quotation or a bracket whole, however many sentences it has, so it is shown none.
 _BLANKED = str.maketrans(dict.fromkeys("\"“”„«»‹›‘’'()[]「」『』（）", " "))
@@ -12,7 +14,7 @@ _BLANKED = str.maketrans(dict.fromkeys("\"“”„«»‹›‘’'()[]「」�
 _MISSED = regex.compile(r"[។៕།][ ។៕།]*+|(?<=(?:^| )(?=[a-z]*[aeiou])[a-z]{2,9})\. +(?=[¿¡]?\p{Lu})")
 # Initials, titles, a full stop with no space after it, and a list's Roman numeral.
 _NO_END = regex.compile(
-    r"(?<=(?:^|\W)(?:(?!I)\p{Lu}|[B-Z][b-df-hj-np-tv-xz]{1,2}|Mme|Mlle|Sra|Dra|Prof)\. +)"
+    rf"(?<=(?:^|\W)(?:(?!I){CAPITAL}|[B-Z][b-df-hj-np-tv-xz]{{1,2}}|Mme|Mlle|Sra|Dra|Prof)\. +)"
     r"|(?<=\.)\w|(?<=^\W*[ivx]{1,4}\. )"
 )
 _OPENING = regex.compile(r"(?:[\p{Ps}«]\s*|(?<=\s)[\"']|(?<=[\s。！？])[“‘])+\Z", regex.REVERSE)

@@ -2,6 +2,7 @@
 
 import regex
 
+from hf_runmt.model.normalization import CAPITAL
 from hf_runmt.model.protected import LETTER
 
 APOSTROPHES = "'’ʼ‘`´"
@@ -12,7 +13,7 @@ APOSTROPHE = regex.compile(rf"(?<=[\p{{L}}\p{{M}}])[{APOSTROPHES}]")
 UNIT = regex.compile(
     rf"(?:{LETTER}|\d)(?:{LETTER}|[\p{{M}}\d\u200c\u200d]|[{APOSTROPHES}](?=\p{{L}}))*|\S\p{{M}}*"
 )
-_CAPITALIZED = regex.compile(rf"(?<![\p{{M}}\d]|{LETTER})\p{{Ll}}{{0,3}}\p{{Lu}}(?:{LETTER}|\p{{M}})+")
+_CAPITALIZED = regex.compile(rf"(?<![\p{{M}}\d]|{LETTER})\p{{Ll}}{{0,3}}{CAPITAL}(?:{LETTER}|\p{{M}})+")
 _SENTENCE_START = regex.compile(r"(?<=(?:^|[\p{Sentence_Terminal}:])[^\w\ufffc\p{Co}]{0,9})")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import regex
 
 from hf_runmt.data.codec import Codec
-from hf_runmt.model.normalization import normalize
+from hf_runmt.model.normalization import CAPITAL, normalize
 from hf_runmt.text.sentences import split_sentences
 from hf_runmt.text.words import APOSTROPHE
 from hf_runmt.translator.drafting import Task
@@ -24,7 +24,7 @@ _BULLET = regex.compile(
     r"(?:[^\w\ufffc(\[¿¡\p{Sc}]++(?:(?<=\s)|(?!\d))|\[[ xX]\] "
     r"|\(?(?:\d{1,3}(?:\.\d{1,3})*|[a-z]|[ivx]{2,4})[.)] (?=\S))++"
 )
-_SHOUTED = regex.compile(r"(?<![\w-])\p{Lu}{2,}(?:['’]\p{Lu}+)?(?![\w-])")
+_SHOUTED = regex.compile(rf"(?<![\w-]){CAPITAL}{{2,}}(?:['’]{CAPITAL}+)?(?![\w-])")
 _LETTER, _CLOSED = regex.compile(r"\p{L}"), regex.compile(r"[。！？][\p{Pe}\p{Pf}]*\Z", regex.REVERSE)
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import regex
 
-from hf_runmt.model.normalization import in_title_case
+from hf_runmt.model.normalization import CASELESS, in_title_case
 from hf_runmt.text.habits import Writing
 from hf_runmt.text.words import WORD
 
@@ -15,8 +15,8 @@ Case = Literal["upper", "title", ""]
 _FULL_STOP = r"\p{Sentence_Terminal}។៕།;"
 _FINISHED = regex.compile(rf"[^{_FULL_STOP}][{_FULL_STOP}][)\]）]?(?<!;)\Z", regex.REVERSE)
 _ENDING = regex.compile(rf"[ {_FULL_STOP}…:,，、،：；؛፣–—-]*\Z", regex.REVERSE)
-_FIRST_LETTER = regex.compile(r"[¿¡(\[]*+(\p{L})")
-_SMALL_WORD = regex.compile(r"(?<!\S)\p{Ll}\w{3}|\p{Lo}")  # which no title has
+_FIRST_LETTER = regex.compile(rf"[¿¡(\[]*+(?!{CASELESS})(\p{{L}})")
+_SMALL_WORD = regex.compile(rf"(?<!\S)\p{{Ll}}\w{{3}}|{CASELESS}")  # which no title has
 _WHOLE_WORD = regex.compile(rf"(?<![\d\p{{L}}\p{{M}}]|\p{{Lu}}\.){WORD.pattern}(?![\p{{L}}\p{{M}}]|-?\d)")
 
 

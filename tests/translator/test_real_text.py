@@ -303,3 +303,19 @@ def test_a_long_run_of_one_thing_comes_through(piece):
     line = "go " + piece * 1500
     (output,) = scripted(habits={})([line], "en", "fr")
     assert sorted("".join(output.lower().split()).replace(",", "")) == sorted("".join(line.lower().split()))
+
+
+CHEROKEE = "ᎠᎴ ᏥᏌ ᎯᎠ ᏄᏪᏎᎴᎢ."
+
+
+def test_cherokee_is_neither_shouted_nor_a_row_of_names():
+    said = "And Jesus said this to all of those who were with him in the house on that day."
+    translator = scripted(lambda _: said, habits={"en": {"scripts": "CHEROKEE"}})
+    assert translator([f"ᎠᎴ Ꮎ. {CHEROKEE}"], "en", "fr") == [" ".join([said] * 2)]
+    assert translator.asked == ["ᎠᎴ Ꮎ.", CHEROKEE]
+    tokenizer = translator.backbone.tokenizer
+    assert tokenizer.line_encoder.mark(CHEROKEE, "en") == f" {CHEROKEE}"
+
+
+def test_cherokee_is_never_written_in_small_letters():
+    assert scripted(lambda _: f"Ꮎ {CHEROKEE}")(["and he said this."], "en", "fr") == [f"Ꮎ {CHEROKEE}"]
