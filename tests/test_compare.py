@@ -119,15 +119,29 @@ def test_stages_are_shared_a_failure_loses_nothing_and_the_ladder_resumes(cli, l
     assert shared == whole
 
 
-def test_a_system_begun_with_another_plan_is_refused_and_kept(cli, ladder, tmp_path, monkeypatch):
-    command = ["compare", ladder("[munmt]"), "--output_dir", tmp_path / "out"]
-    assert cli(*command)[0] == 0
+def test_a_comparison_keeps_its_plans_and_refuses_other_settings(cli, ladder, trained, tmp_path, monkeypatch):
+    def compare(systems, *flags):
+        return cli("compare", ladder(systems), "--output_dir", tmp_path / "out", *flags)
+
+    assert compare("[munmt]", "--weight_decay", 0.2)[0] == 0
     weights = tmp_path / "out/munmt/seed-42/model.safetensors"
     before = weights.read_bytes(), (tmp_path / "out/comparison.json").read_text()
-    monkeypatch.setattr("hf_runmt.planning.planner.POOLED_ROUNDS", 2)
-    status, _, err = cli(*command)
-    assert (status, weights.read_bytes(), (tmp_path / "out/comparison.json").read_text()) == (1, *before)
-    assert "different stages settings" in err
+    for flags in ([], ["--weight_decay", 0.1], ["--weight_decay", 0.2, "--max_steps", 9]):
+        status, _, err = compare("[munmt]", *flags)
+        assert (status, weights.read_bytes(), (tmp_path / "out/comparison.json").read_text()) == (1, *before)
+        assert "holds a run with different" in err
+
+    trained.clear()
+    monkeypatch.setattr("hf_runmt.planning.planner.POOLED_ROUNDS", 2)  # as a later release might
+    monkeypatch.setattr("hf_runmt.planning.sizes.dropout_for", lambda *_: 0.45)
+    assert compare("[munmt, munmt+xbt]", "--weight_decay", 0.2)[0] == 0
+    assert weights.read_bytes() == before[0]
+    assert {each.split("/")[0] for each in trained} == {"munmt+xbt"}
+    old, new = (
+        json.loads((tmp_path / "out" / name / "seed-42/config.json").read_text())
+        for name in ("munmt", "munmt+xbt")
+    )
+    assert old["dropout"] == new["dropout"] != 0.45
 
 
 def test_a_real_gain_is_marked(cli, ladder, tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from hf_runmt.config.reading import RecipeSource
-from hf_runmt.config.recipe import to_plain
+from hf_runmt.config.recipe import Recipe, to_plain
 from hf_runmt.config.systems import CompareSettings, System
 from hf_runmt.config.values import convert, refuse_unknown
 from hf_runmt.data.settings import DataSettings
@@ -22,18 +22,20 @@ from hf_runmt.training.stages import Stage
 
 @dataclass
 class Rung:
+    """A system and its plan. `given` has the settings that its recipe names, as `section.key` or `key`."""
+
     system: System
+    given: set[str]
     plan: Plan
     surveyed: Survey
 
 
 @dataclass
 class Ladder:
-    """The systems and seeds to train. `planned` names the training arguments that the recipe left open."""
+    """The systems and seeds to train."""
 
     rungs: list[Rung]
     seeds: list[int]
-    planned: set[str]
 
 
 def load_ladder(source: RecipeSource, names: Sequence[str] = (), seeds: Sequence[int] = ()) -> Ladder:
@@ -59,16 +61,25 @@ def load_ladder(source: RecipeSource, names: Sequence[str] = (), seeds: Sequence
             refuse_unknown(system.without, [*OBJECTIVES, *labels], "objective")
             refuse_unknown(system.languages or (), base.data.languages, "language")
             recipe = source.changed(system.recipe).recipe()
+            given = _named(recipe)
             # The vocabulary and steps that were planned for the recipe hold for every system.
             data = replace(recipe.data, vocab_size=recipe.data.vocab_size or base.data.vocab_size)
             training = {"max_steps": sum(stage.steps for stage in base.stages)} | recipe.training
             pretrained = type(recipe.pretrained)() if system.untrained else recipe.pretrained
             recipe = replace(recipe, data=data, training=training, pretrained=pretrained)
             found = surveyed(data)
-            rungs.append(Rung(system, _narrowed(plan(recipe, found, hardware), system), found))
+            rungs.append(Rung(system, given, _narrowed(plan(recipe, found, hardware), system), found))
         except UserError as error:
             raise UserError(f"The system {system.name}: {error}") from None
-    return Ladder(rungs, seeds, base.training.keys() - asked.training.keys())
+    return Ladder(rungs, seeds)
+
+
+def _named(recipe: Recipe) -> set[str]:
+    plain = {key: value for key, value in to_plain(recipe, defaults=False).items() if value}
+    return {
+        *plain,
+        *(f"{name}.{key}" for name, part in plain.items() if isinstance(part, dict) for key in part),
+    }
 
 
 def _narrowed(planned: Plan, system: System) -> Plan:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hf_runmt.answerers.word_by_word import WordByWord, lexicon_pairs
+from hf_runmt.compare.earlier import as_it_began
 from hf_runmt.compare.ladder import Ladder, Rung
 from hf_runmt.compare.summary import summarise
 from hf_runmt.data.codec import Codec
@@ -24,12 +25,19 @@ logger = logging.getLogger(__name__)
 
 def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any]:
     """Train and score what is left of the ladder, and return what it writes to `comparison.json`."""
-    ladder = _as_it_began(ladder, folder)
+    ladder = as_it_began(ladder, folder)
     runs = {(r.system.name, seed): _run(r, seed, folder) for seed in ladder.seeds for r in ladder.rungs}
     untrained, errors = {rung.system.name: rung.system.untrained for rung in ladder.rungs}, dict[Any, str]()
 
     def summarised() -> dict[str, Any]:
-        COMPARISON.write(folder, summarise(ladder, folder, errors))
+        before, summary = COMPARISON.read(folder), summarise(ladder, folder, errors)
+        if "given" in before or not before.get(
+            "systems"
+        ):  # One that began without this record cannot gain it.
+            summary["given"] = {rung.system.name: sorted(rung.given) for rung in ladder.rungs} | before.get(
+                "given", {}
+            )
+        COMPARISON.write(folder, summary)
         return {"format_version": COMPARISON.version, **COMPARISON.read(folder)}
 
     with only_on_main(claimed(folder, COMPARISON, "a comparison")):
@@ -48,21 +56,6 @@ def run_ladder(ladder: Ladder, folder: Path) -> dict[str, Any]:
                 errors[name, seed] = message = f"{type(error).__name__}: {error}".removeprefix("UserError: ")
                 logger.error("%s failed. %s", name, message, exc_info=not isinstance(error, UserError))
         return on_main(summarised)
-
-
-def _as_it_began(ladder: Ladder, folder: Path) -> Ladder:
-    """The ladder without what the planner has learned to set since the runs in `folder` were planned."""
-    plans = [RUN.read(path.parent).get("plan") for path in folder.glob(f"*/seed-*/{RUN.name}")]
-    used = {key for plan in plans if plan for key in plan["training"]}
-    newer = ladder.planned - used if used else set()
-    rungs = [
-        replace(
-            rung,
-            plan=replace(rung.plan, training={k: v for k, v in rung.plan.training.items() if k not in newer}),
-        )
-        for rung in ladder.rungs
-    ]
-    return replace(ladder, rungs=rungs)
 
 
 def _run(rung: Rung, seed: int, ladder: Path) -> Run:

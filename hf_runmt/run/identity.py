@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import replace
 
+from hf_runmt.backbones.settings import ModelSettings
 from hf_runmt.config.reading import RecipeSource
 from hf_runmt.config.recipe import Recipe, to_plain
 from hf_runmt.formats import FILE_KEYS, Stored
@@ -26,6 +27,8 @@ def difference(saved: Stored, asked: Recipe, files: Stored) -> str | None:
         return "text"
     recipes = asked, restored(saved["request"], asked), restored(saved["plan"], asked)
     new, request, plan = (_stored(recipe, defaults=False) for recipe in recipes)
+    if (shape := new.get("model")) and plan.get("model"):  # A later release's plan spells out more of it.
+        plan["model"] = {key: getattr(ModelSettings, key) for key in shape} | plan["model"]
     changed = (key for key in new | request if new.get(key) != request.get(key))
     return None if new in (request, plan) else f"{next(changed)} settings"
 
