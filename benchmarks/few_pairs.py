@@ -50,7 +50,7 @@ def measure(task: dict[str, str], args: argparse.Namespace, settings: list[str])
     texts, outputs = read_aligned(tested), []
     command = [sys.executable, "-m", "hf_runmt", "train", "--time_budget", args.time_budget, *settings]
     command += ["--parallel", *(f"{code}={path}" for code, path in train.items())]
-    for code, path in files(folder, "mono", languages).items():
+    for code, path in files(folder, "mono", [] if args.pairs_alone else languages).items():
         command += ["--mono", f"{code}={path}"]
     for seed in args.seeds:
         run = args.output_dir / f"{'-'.join(languages)}-{seed}"
@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("--split", default="test", choices=["valid", "test"])
     parser.add_argument("--seeds", nargs="+", default=["1"])
     parser.add_argument("--time_budget", default="10m")
+    parser.add_argument("--pairs_alone", action="store_true", help="leave out any plain text")
     parser.add_argument("--peer", metavar="COMMAND")
     parser.add_argument("--output_dir", type=Path, default="runs/few-pairs")
     args, settings = parser.parse_known_args()

@@ -1,5 +1,6 @@
 """The settings that describe a model, and what it starts from."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -27,6 +28,8 @@ class ModelSettings:
     sampled_softmax: float = 1.0
     num_beams: int = 4
     length_penalty: float = 1.0
+    rotary_positions: bool = False
+    beam_repetition_penalty: float = 1.0
 
     def __post_init__(self) -> None:
         sizes = self.d_model, self.ffn_dim, self.encoder_layers, self.decoder_layers, self.num_attention_heads
@@ -34,10 +37,19 @@ class ModelSettings:
             raise UserError("The model's sizes and num_beams must be at least 1.")
         if self.d_model % self.num_attention_heads or self.d_model % 2:
             raise UserError(f"d_model must be even and a multiple of the heads, not {self.d_model}.")
+        if self.rotary_positions and not self.can_rotate:
+            raise UserError("rotary_positions needs pre_norm, and heads of even width. Set it to false.")
         if not (0 <= self.dropout < 1 and 0 <= self.attention_dropout < 1):
             raise UserError("Dropout must be at least 0 and below 1.")
+        if not 1 <= self.beam_repetition_penalty < math.inf:
+            raise UserError(f"beam_repetition_penalty must be 1 or more, not {self.beam_repetition_penalty}.")
         if not 0 < self.sampled_softmax <= 1:
             raise UserError(f"sampled_softmax must be above 0 and at most 1, not {self.sampled_softmax}.")
+
+    @property
+    def can_rotate(self) -> bool:
+        """Whether `rotary_positions` suits this shape. They turn pairs of numbers, and export as pre-norm."""
+        return self.pre_norm and self.d_model // self.num_attention_heads % 2 == 0
 
 
 def save_search(model: Any, settings: ModelSettings) -> None:

@@ -99,6 +99,7 @@ class Engine:
         if shared:
             most_rows = min(most_rows, min(MOST_SHARED, -(-total // workers // beams)) * beams)
 
+        repetition_penalty = getattr(self.backbone.model.config, "beam_repetition_penalty", 1.0)
         # Inference mode is quicker, but a tensor that the model kept from it could not be trained with.
         untracked = torch.inference_mode if self.backbone.thread_safe else torch.no_grad
 
@@ -108,7 +109,7 @@ class Engine:
             part, masked = sources.take(shifts + torch.arange(len(shifts)), device), self.use_vocabulary_mask
             groups = Groups(self.backbone, part, size, limits[chunk], beams, search.agreement, masked)
             if beams > 1:
-                paths = beam_search(groups, search.length_penalty)
+                paths = beam_search(groups, search.length_penalty, repetition_penalty)
             else:
                 paths = single_search(groups, temperatures[chunk].to(device))
             paths.columns = F.pad(groups.columns[paths.columns], (0, steps - groups.steps))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hf_runmt.decoding.groups import BLOCK, Groups
+from hf_runmt.model.constraints import discourage_repeats
 
 
 @dataclass
@@ -94,7 +95,7 @@ def single_search(groups: Groups, temperatures: Tensor) -> Paths:
     return results
 
 
-def beam_search(groups: Groups, length_penalty: float) -> Paths:
+def beam_search(groups: Groups, length_penalty: float, repetition_penalty: float) -> Paths:
     """The best finished paths of each group, best first, by the rules of Transformers' beam search.
 
     A group stops when its best live path, ended at once, would not rank among its finished ones. Where
@@ -107,8 +108,13 @@ def beam_search(groups: Groups, length_penalty: float) -> Paths:
     alive = torch.arange(len(groups), device=ranks.device)
     chosen = None
     for time in range(groups.steps):
+        log_probs, written = groups.step(chosen), live.columns[..., :time]
+        if penalized := time and repetition_penalty != 1:
+            before = discourage_repeats(log_probs, written, repetition_penalty)
         # Each beam can end in one way, so twice the width always leaves enough paths to go on with.
-        totals, parents, columns = best(groups.step(chosen), live.scores, 2 * width)
+        totals, parents, columns = best(log_probs, live.scores, 2 * width)
+        if penalized:  # The sources' own scores are read from the same tensor.
+            log_probs.scatter_(-1, written, before)
         paths = live.pick(parents)
         paths.columns[..., time], paths.lengths[:], paths.scores = columns, time, totals
         paths.source_scores += groups.source_scores(parents, columns)

@@ -7,7 +7,9 @@ from transformers import PreTrainedConfig
 
 from .errors import UserError
 
-FORMAT_VERSION = 2  # Version 1 differs only in lacking `slots`, the digits, `habits` and `case_marks`.
+# Version 2 differs only in lacking `rotary_positions` and `beam_repetition_penalty`. Version 1 also lacks
+# `slots`, the digits, `habits` and `case_marks`.
+FORMAT_VERSION = 3
 
 
 class RunmtConfig(PreTrainedConfig):
@@ -16,8 +18,10 @@ class RunmtConfig(PreTrainedConfig):
     Args:
         languages: Language codes, in the order of the language embeddings.
         pre_norm: Normalise before each sublayer. `False` gives XLM's post-norm shape.
+        rotary_positions: Also tell self-attention how far apart tokens are.
         max_position_embeddings: The longest sentence in tokens, `</s>` included.
         length_ratio, length_slack: Output stops at `length_ratio` x source tokens + `length_slack`.
+        beam_repetition_penalty: In beam search, multiplies the log-probability of each repeated token.
         use_vocabulary_mask: Keep output to the target language's tokens, names and numbers.
         sampled_softmax: The share of other languages' tokens that our trainers' loss draws at each step.
         trained_length: The 99th percentile of training lines, in tokens. `Translator` splits longer ones.
@@ -56,6 +60,8 @@ class RunmtConfig(PreTrainedConfig):
         slots: bool = False,
         digit_ids: Sequence[int] = (),
         numeral_ids: Sequence[int] = (),
+        rotary_positions: bool = False,
+        beam_repetition_penalty: float = 1.0,
         format_version: int = FORMAT_VERSION,
         **kwargs: Any,
     ) -> None:
@@ -70,12 +76,14 @@ class RunmtConfig(PreTrainedConfig):
         self.num_attention_heads = num_attention_heads
         self.activation_function = activation_function
         self.pre_norm = pre_norm
+        self.rotary_positions = rotary_positions
         self.layer_norm_eps = layer_norm_eps
         self.dropout = dropout
         self.attention_dropout = attention_dropout
         self.max_position_embeddings = max_position_embeddings
         self.length_ratio = length_ratio
         self.length_slack = length_slack
+        self.beam_repetition_penalty = beam_repetition_penalty
         self.use_vocabulary_mask = use_vocabulary_mask
         self.sampled_softmax = sampled_softmax
         self.trained_length = trained_length

@@ -33,6 +33,16 @@ def keep_only(scores: Tensor, rows: Tensor, token: int) -> None:
     scores[rows, ..., token] = kept
 
 
+def discourage_repeats(log_probs: Tensor, written: Tensor, penalty: float) -> Tensor:
+    """Multiply by `penalty`, in place, the log-probabilities of the tokens `written`. Returns the old ones.
+
+    A repeat that the model is sure of costs next to nothing, and one that it falls back on costs much.
+    """
+    before = log_probs.gather(-1, written)
+    log_probs.scatter_(-1, written, before * penalty)
+    return before
+
+
 def in_names(ids: Tensor, real: Tensor, continues_word: Tensor, marks_name: Tensor) -> Tensor:
     """Which of the source tokens [rows, length] belong to a name or a number.
 

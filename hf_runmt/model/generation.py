@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList
 from transformers.modeling_outputs import BaseModelOutput
 
-from .constraints import Agreement, keep_only, length_limits
+from .constraints import Agreement, discourage_repeats, keep_only, length_limits
 from .errors import UserError
 from .languages import find_language
 from .protected import filled
@@ -27,6 +27,17 @@ class LengthLimits(LogitsProcessor):
         if full.any():
             scores = scores.clone()
             keep_only(scores, full.nonzero().squeeze(1), self.eos_id)
+        return scores
+
+
+class FewerRepeats(LogitsProcessor):
+    """Applies `beam_repetition_penalty`. Transformers' own would also scale a greedy search's raw logits."""
+
+    def __init__(self, penalty: float) -> None:
+        self.penalty = penalty
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
+        discourage_repeats(scores := scores.clone(), input_ids[:, 1:], self.penalty)
         return scores
 
 
@@ -74,10 +85,14 @@ class RunmtGenerationMixin(GenerationMixin):  # Transformers looks for "Generati
         targets = target.repeat_interleave(sources)
         allowed = self.allowed_tokens(ids.flatten(0, 1), mask.flatten(0, 1), targets, use_vocabulary_mask)
         limits = self._limits(mask.sum(-1).amax(-1) - 1, generation_config, kwargs)
+        rules = [*(logits_processor or ()), LengthLimits(limits, self.config.eos_token_id)]
+        beams = kwargs.get("num_beams") or getattr(generation_config, "num_beams", None)
+        if (beams or self.generation_config.num_beams or 1) > 1 and self.config.beam_repetition_penalty != 1:
+            rules.append(FewerRepeats(self.config.beam_repetition_penalty))
         output = super().generate(
             ids[:, 0],
             generation_config,
-            LogitsProcessorList([*(logits_processor or ()), LengthLimits(limits, self.config.eos_token_id)]),
+            LogitsProcessorList(rules),
             # A static cache takes its size from the second axis, so one source has no axis of its own.
             encoder_outputs=BaseModelOutput(last_hidden_state=states.squeeze(1) if sources == 1 else states),
             source_mask=mask,

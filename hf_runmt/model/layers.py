@@ -1,5 +1,8 @@
 """Transformer layers, pre-norm or post-norm."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,6 +12,8 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from .attention import Context
 from .configuration_runmt import RunmtConfig
 from .products import Linear, working_type
+
+ROTARY_BASE = 10_000.0  # Su et al.'s
 
 
 def dropout(states: Tensor, rate: float, training: bool) -> Tensor:
@@ -22,8 +27,22 @@ def dropout(states: Tensor, rate: float, training: bool) -> Tensor:
     return states * kept.view(torch.uint8).to(states.dtype).div_(1 - rate)
 
 
+def rotation_at(positions: Tensor, head_width: int, kind: torch.dtype) -> Tensor:
+    """The cosines and sines [2, *positions, 3, 1, head width] that turn queries and keys, but not values.
+
+    A score then shows how far apart two tokens are, wherever they stand (Su et al. 2021).
+    """
+    steps = torch.arange(0, head_width, 2, device=positions.device)
+    angles = positions[..., None, None, None] * ROTARY_BASE ** (-steps / head_width)
+    angles = torch.cat([angles, angles, torch.zeros_like(angles)], -3)
+    cosines, sines = angles.cos().to(kind), angles.sin().to(kind)
+    return torch.stack([torch.cat([cosines, cosines], -1), torch.cat([-sines, sines], -1)])
+
+
 class Sublayer(nn.Module):
     """The residual connection, normalisation and dropout around `transform`."""
+
+    transform: Callable[..., Tensor]
 
     def __init__(self, config: RunmtConfig, inner_width: int) -> None:
         super().__init__()
@@ -31,11 +50,8 @@ class Sublayer(nn.Module):
         self.norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
         self.out_proj = Linear(inner_width, config.d_model)
 
-    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
-        raise NotImplementedError
-
-    def forward(self, states: Tensor, context: Context, layer: int) -> Tensor:
-        update = self.out_proj(self.transform(self.norm(states) if self.pre_norm else states, context, layer))
+    def forward(self, states: Tensor, *others: Any) -> Tensor:
+        update = self.out_proj(self.transform(self.norm(states) if self.pre_norm else states, *others))
         states = states + dropout(update, self.dropout, self.training)
         return states if self.pre_norm else self.norm(states)
 
@@ -47,8 +63,11 @@ class SelfAttention(Sublayer):
         super().__init__(config, config.d_model)
         self.qkv_proj = Linear(config.d_model, 3 * config.d_model)
 
-    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
-        return context.attend_self(layer, self.qkv_proj(states).unflatten(-1, (3, self.heads, -1)))
+    def transform(self, states: Tensor, context: Context, layer: int, rotation: Tensor | None) -> Tensor:
+        qkv = self.qkv_proj(states).unflatten(-1, (3, self.heads, -1))
+        if rotation is not None:
+            qkv = torch.addcmul(qkv * rotation[0], qkv.roll(qkv.shape[-1] // 2, -1), rotation[1])
+        return context.attend_self(layer, qkv)
 
 
 class SourceAttention(Sublayer):
@@ -74,7 +93,7 @@ class FeedForward(Sublayer):
         self.in_proj = Linear(config.d_model, config.ffn_dim)
         self.activation = ACT2FN[config.activation_function]
 
-    def transform(self, states: Tensor, context: Context, layer: int) -> Tensor:
+    def transform(self, states: Tensor) -> Tensor:
         return self.activation(self.in_proj(states))
 
 
@@ -88,11 +107,11 @@ class Layer(GradientCheckpointingLayer):
         self.source_attention = SourceAttention(config) if is_decoder else None
         self.feed_forward = FeedForward(config)
 
-    def forward(self, states: Tensor, context: Context) -> Tensor:
-        states = self.self_attention(states, context, self.index)
+    def forward(self, states: Tensor, context: Context, rotation: Tensor | None) -> Tensor:
+        states = self.self_attention(states, context, self.index, rotation)
         if self.source_attention is not None:
             states = self.source_attention(states, context, self.index)
-        return self.feed_forward(states, context, self.index)
+        return self.feed_forward(states)
 
 
 class Stack(nn.Module):
@@ -103,7 +122,8 @@ class Stack(nn.Module):
     def __init__(self, config: RunmtConfig, is_decoder: bool) -> None:
         super().__init__()
         depth = config.decoder_layers if is_decoder else config.encoder_layers
-        self.dropout = config.dropout
+        self.dropout, self.rotary = config.dropout, config.rotary_positions
+        self.head_width = config.d_model // config.num_attention_heads
         self.positions = nn.Embedding(config.max_position_embeddings, config.d_model)
         self.languages = nn.Embedding(len(config.languages), config.d_model)
         self.embedding_norm = nn.LayerNorm(config.d_model, config.layer_norm_eps)
@@ -112,10 +132,11 @@ class Stack(nn.Module):
         self.final_norm = final_norm(config.d_model, config.layer_norm_eps)
 
     def forward(self, embedded: Tensor, positions: Tensor, languages: Tensor, context: Context) -> Tensor:
+        rotation = rotation_at(positions, self.head_width, working_type(embedded)) if self.rotary else None
         states = self.embedding_norm(embedded + self.positions(positions) + self.languages(languages))
         if self.training and states.is_cpu:  # to save converting them at every layer
             states = states.to(working_type(states))
         states = dropout(states, self.dropout, self.training)
         for layer in self.layers:
-            states = layer(states, context)
+            states = layer(states, context, rotation)
         return self.final_norm(states)

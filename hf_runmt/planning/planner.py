@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from hf_runmt.backbones.settings import ModelSettings
 from hf_runmt.config.recipe import Recipe
@@ -18,6 +19,13 @@ from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 MLM_WORDS = 100_000_000
+RECOMBINED_WORDS = 2_000_000  # With more, the aligned sample is too small a part of the text to matter.
+FINER = (
+    1.5  # On a CPU, a plan that recombines its pairs takes this many times the steps, each as much smaller.
+)
+HURRIED_STEPS = 4000  # With time for fewer, joint EM leaves more of it to the real pairs.
+# A model that has seen few pairs stops early, and repeats itself. Chosen on validation text of three pairs.
+FULLER_SEARCH: dict[str, Any] = {"length_penalty": 2.0, "beam_repetition_penalty": 1.6}
 HEADROOM = 3  # With a time budget, a plan has steps for a machine this many times quicker than guessed.
 # The rounds that share a decode (measured in docs/performance.md), and later stages' share of the first rate.
 POOLED_ROUNDS, LATER_RATE = 4, 0.43
@@ -72,14 +80,20 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     def shape_with(dropout: float) -> ModelSettings:
         if base:
             return base.planned_shape(dropout, hardware.accelerated)
-        return sizes.shape(size, recipe.model.get("d_model", size.width), dropout)
+        shape = sizes.shape(size, recipe.model.get("d_model", size.width), dropout)
+        return replace(shape, rotary_positions=recipe.model.over(shape).can_rotate)
 
     size = sizes.fitted(size, recipe.model.over(shape_with(0)), recipe.pretrained, hardware)
     size = replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
     steps, affordable = sizes.steps_for(method, words.total(), size, hardware), math.inf
+    rewrites = (not base or base.becomes_native) and not (recipe.data.whole_words or recipe.data.moses)
+    from_pairs = method in ("supervised", "joint")
+    recombines = given.get("recombine", rewrites and from_pairs and words.total() < RECOMBINED_WORDS)
+    if recombines and not (recipe.round_tokens or hardware.accelerated):  # the same tokens, in more steps
+        size, steps = replace(size, round_tokens=round(size.round_tokens / FINER)), round(steps * FINER)
     if seconds := recipe.seconds:  # More time buys more steps, but stored pairs are soon learned by heart.
         affordable = sizes.steps_within(seconds, size, hardware)
-        steps = min(HEADROOM * affordable, steps * (3 if method in ("supervised", "joint") else 20))
+        steps = min(HEADROOM * affordable, steps * (3 if from_pairs else 20))
     steps = given.get("max_steps", steps)
     likely_steps = min(steps, affordable)
     tokens = likely_steps * size.step_tokens(hardware)
@@ -87,12 +101,16 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     fluent, joint = bool(base and all(map(base.knows, recipe.data.languages))), JointSettings()
     if method == "joint":
         pair = recipe.joint.get("pair") or links.joint_pair(words)
-        joint = recipe.joint.over(JointSettings(pair, separate_models=recipe.pretrained.one_way))
-        stages, batch_tokens = joint_stages(links, joint, size, fluent)
+        joint = JointSettings(pair, separate_models=recipe.pretrained.one_way)
+        if hurried := affordable < HURRIED_STEPS and not base and "max_steps" not in given:
+            joint = replace(joint, iterations=1, beam=max(2, recipe.joint.get("k", 1)), real_share=0.5)
+        joint = recipe.joint.over(joint)
+        stages, batch_tokens = joint_stages(links, joint, size, fluent, hurried)
         stages = share_steps(stages, steps)
         joint = recipe.joint.over(replace(joint, batch_tokens=batch_tokens))
         if joint.iterations:  # Translate no more than an M-step has time to read.
             read = likely_steps / steps * stages[-1].steps * joint.batch_tokens * hardware.processes
+            read *= (1 - joint.real_share) / 2 if hurried else 1  # In a hurry, it reads each twice.
             sentences = math.ceil(read / joint.iterations / survey.sentence_words / joint.k)
             joint = replace(joint, iteration_sentences=sentences)
     else:  # MLM needs much text in every language, and the time to read it in half of the run.
@@ -103,9 +121,12 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
         stages[0] = replace(stages[0], name="adapting", answers="model")
     stages = [_tuned(stage, stage is stages[0], size, recipe) for stage in stages]
     training = sizes.training_arguments(size, likely_steps, base, hardware, given) | given
-    if (not base or base.becomes_native) and not (recipe.data.whole_words or recipe.data.moses):
-        training = {"variants": True} | training
-    shape = shape_with(sizes.dropout_for(method, words, tokens, hardware))
+    training = {
+        key: True for key, on in {"variants": rewrites, "recombine": recombines}.items() if on
+    } | training
+    shape = shape_with(sizes.dropout_for(method, words, tokens, hardware, recombines))
+    if from_pairs and not base:
+        shape = replace(shape, **FULLER_SEARCH)
     return Plan.of(replace(recipe, method=method, stages=stages, training=training), shape, joint)
 
 

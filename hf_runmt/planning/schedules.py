@@ -128,19 +128,24 @@ def method_stages(method: Method, links: Links, size: Size, pretrain: bool) -> l
     return [first, Stage("self-training", 1, everything, decoder_from_encoder=pretrain)]
 
 
-def joint_stages(links: Links, settings: JointSettings, size: Size, fluent: bool) -> tuple[list[Stage], int]:
-    """The stages of joint EM, and the tokens that an M-step gives to the pairs of each direction."""
+def joint_stages(
+    links: Links, settings: JointSettings, size: Size, fluent: bool, hurried: bool
+) -> tuple[list[Stage], int]:
+    """The stages of joint EM, and the tokens that an M-step gives to the pairs of each direction.
+
+    A `hurried` plan spends longer on the real pairs first, as a weak model's translations teach little.
+    """
     pair = settings.directions[0]
     supervised, back = _each_way(Supervised, links.paired), _each_way(BackTranslation, links.unpaired)
     agreement = links.agreement([*links.unpaired, pair])
     by_lexicon = back + _each_way(BackTranslation, [pair])
-    start = (by_lexicon, 4), (agreement, 2), (supervised, 4), links.denoising(by_lexicon)
+    start = (by_lexicon, 4), (agreement, 2), (supervised, 12 if hurried else 4), links.denoising(by_lexicon)
     first = Stage("lexicon", 1, _round(size, *([(supervised, 1)] if fluent else start)), answers="lexicon")
     others = [objective for objective in supervised if objective.reads not in settings.directions]
     pairs, *beside = _round(size, ([Supervised(*pair)], 6), (others, 2), (back, 2), (agreement, 2))
     # The pairs' weight is 1 in an M-step.
     beside = [replace(o, weight=round(o.weight_at(0) / pairs.weight_at(0), 4).item()) for o in beside]
-    return [first, JointStage("joint", 3, beside)], pairs.batch_tokens // 2
+    return [first, JointStage("joint", 1 if hurried else 3, beside)], pairs.batch_tokens // 2
 
 
 def _round(size: Size, *groups: Group) -> list[Objective]:

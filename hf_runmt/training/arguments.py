@@ -45,6 +45,9 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
     variants: bool = _setting(
         False, "Rewrite some pairs, so that our own model learns to copy names and numbers."
     )
+    recombine: bool = _setting(
+        False, "Make new pairs from the phrases of the real ones, and of any word list."
+    )
     metric_for_best_model: str | None = _setting(None, "A key of the validation scores; `score` by default.")
 
     def __post_init__(self) -> None:

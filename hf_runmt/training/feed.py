@@ -16,8 +16,8 @@ from hf_runmt.data.batches import Batch, Pairs, Vocabulary
 from hf_runmt.data.batching import BatchStream
 from hf_runmt.data.corpora import Corpus
 from hf_runmt.objectives import Generating, Objective
+from hf_runmt.training.rewriting import Rewriter
 from hf_runmt.training.rounds import Timetable, answer_all
-from hf_runmt.training.variants import Variants
 
 Key = tuple[int, int, int]  # the numbers of a round, an objective and a micro-batch
 Batches = dict[Key, Sequence[Batch]]
@@ -74,9 +74,9 @@ class Feed:
         answerer: Answerer,
         args: Seq2SeqTrainingArguments,
         accelerator: Accelerator,
-        variants: Variants | None = None,
+        rewriters: Sequence[Rewriter] = (),
     ) -> None:
-        self._variants = variants
+        self._rewriters = rewriters
         self._objectives = [reader.objective for reader in readers]
         self._answerer, self._args, self._accelerator = answerer, args, accelerator
         summed, pooled = getattr(args, "update", "summed") == "summed", getattr(args, "pooled_rounds", 1)
@@ -112,8 +112,9 @@ class Feed:
             for batch in made:
                 if isinstance(batch, Pairs) and isinstance(objective, Generating) and objective.drop_unusable:
                     batch.weights = batch.weights * batch.usable
-                if isinstance(batch, Pairs) and self._variants:
-                    self._variants(batch)
+                if isinstance(batch, Pairs):
+                    for rewrite in self._rewriters:
+                        rewrite(batch)
         return batches
 
     def _micro_batches(self, number: int, update: Sequence[int], batches: Batches) -> Iterator[MicroBatch]:

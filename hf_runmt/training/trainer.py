@@ -34,6 +34,8 @@ from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
 from hf_runmt.training.muon import Muon
 from hf_runmt.training.pushing import PublishingTrainer
+from hf_runmt.training.recombining import Recombining
+from hf_runmt.training.rewriting import Rewriter
 from hf_runmt.training.variants import Variants
 from hf_runmt.translator import Translator
 
@@ -53,6 +55,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         answerer: Answers the objectives' requests in place of the model.
         title: Shown with the progress.
         links: The words that translate each other, which the setting `variants` may replace.
+        corpora: The prepared text, whose pairs the setting `recombine` takes apart.
     """
 
     optimizer: Any
@@ -65,6 +68,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         answerer: Answerer | None = None,
         title: str = "training",
         links: Lexicon | None = None,
+        corpora: Corpora | None = None,
         **options: Any,
     ) -> None:
         _check(backbone, readers)
@@ -81,9 +85,15 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
             args._n_gpu = 1
             logger.warning("Using one GPU. To use them all, start with accelerate launch or torchrun.")
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
-        variants = Variants(backbone, links) if getattr(args, "variants", False) else None
+        rewriters: list[Rewriter] = []
+        if getattr(args, "recombine", False):  # It goes first, as it knows a pair only as it was written.
+            if corpora is None:
+                raise UserError("recombine needs prepared text. Give it as corpora.")
+            rewriters.append(Recombining(backbone, corpora))
+        if getattr(args, "variants", False):
+            rewriters.append(Variants(backbone, links))
         answerer = answerer or ByModel(backbone)
-        self._feed = Feed(readers, backbone.vocabulary, answerer, args, self.accelerator, variants)
+        self._feed = Feed(readers, backbone.vocabulary, answerer, args, self.accelerator, rewriters)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
         read = {id(corpus): corpus for reader in readers for corpus in reader.corpora}
         self._data = [(corpus.languages, len(corpus)) for corpus in read.values()]
@@ -238,6 +248,7 @@ class RunmtTrainer(RoundTrainer):
             train_dataset=train_dataset,
             eval_dataset=train_dataset.validation if eval_dataset is None else eval_dataset,
             links=options.pop("links", lexicon),
+            corpora=train_dataset,
             **options,
         )
 

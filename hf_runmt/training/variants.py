@@ -1,26 +1,21 @@
 """Rewrites some training pairs alike on both sides, to teach a model to copy, and to ignore a line's style.
 
-Real pairs have too few names, numbers and capitals for that. Rows are handled as strings with one character
-for each token id, which lets `re` find their words.
+Real pairs have too few names, numbers and capitals for that.
 """
 
-import dataclasses
 import functools
 import random
 import re
 from collections.abc import Callable
 
 import regex
-import torch
 
 from hf_runmt.backbones import Backbone
-from hf_runmt.backbones.native.family import NativeBackbone
-from hf_runmt.data.batches import Direction, Pairs, Sentences
-from hf_runmt.data.vocabulary import token_strings
+from hf_runmt.data.batches import Direction
 from hf_runmt.lexicon.tables import Lexicon
-from hf_runmt.model.errors import UserError
-from hf_runmt.model.normalization import AS_IS, CAPITALS, JOIN, NUMBER_SLOTS, TITLE, WORD_SLOTS
+from hf_runmt.model.normalization import AS_IS, CAPITAL, CAPITALS, JOIN, NUMBER_SLOTS, TITLE, WORD_SLOTS
 from hf_runmt.text.numbers import in_digits
+from hf_runmt.training.rewriting import Pair, Rewriter, as_row
 
 # Shares of the rows: those whose words are replaced, and those whose style changes. Neither is tuned.
 REWORDED, RESTYLED = 0.35, 0.04
@@ -28,45 +23,24 @@ REWORDED, RESTYLED = 0.35, 0.04
 ORDINARY = 0.35
 COMMONEST = 60  # words of a language, which are never replaced: they are its grammar. A rule of thumb.
 LEAST_PROBABILITY = 0.3  # of a lexicon's entry, for its words to count as linked. A rule of thumb.
-NUMBER_SHAPES = [
-    "1",
-    "1",
-    "1",
-    "10",
-    "10",
-    "10",
-    "10",
-    "100",
-    "1000",
-    "1000",
-    "1.0",
-    "10,0",
-    "1:00",
-    "10/00/1000",
-]
+NUMBER_SHAPES = ["1"] * 3 + ["10"] * 4 + ["100", "1000", "1000", "1.0", "10,0", "1:00", "10/00/1000"]
 QUOTES = [('"', '"'), ("“", "”"), ("«", "»")]
 
 
-class Variants:
+class Variants(Rewriter):
     """Makes the variants for one model. It replaces words that both sides have, or that `lexicon` links."""
 
+    setting = "variants"
+
     def __init__(self, backbone: Backbone, lexicon: Lexicon | None) -> None:
-        if not isinstance(backbone, NativeBackbone) or "<0x06>" not in backbone.tokenizer.get_vocab():
-            raise UserError(
-                "variants is for this package's own model, with a vocabulary of pieces. Leave it out."
-            )
+        super().__init__(backbone)
         backbone.model.config.slots = True
-        self._backbone, self._tables = backbone, lexicon.tables if lexicon else {}
-        self._tokens, continues = (
-            token_strings(backbone.tokenizer),
-            backbone.vocabulary.continues_word.tolist(),
+        self._tables, self._encoded = (
+            lexicon.tables if lexicon else {},
+            functools.lru_cache(4096)(self._encode),
         )
-        self._encoded = functools.lru_cache(4096)(self._encode)
         self._links, self._pieces = functools.cache(self._linked_words), functools.cache(self._shared_pieces)
-        inner = "".join(re.escape(chr(number)) for number, goes_on in enumerate(continues) if goes_on)
-        first, digit, separator = map(self._any_token, (r" ?\d", r"\d", "[.,:/-]"))
-        self._word = re.compile(f"{first}(?:{separator}?{digit})*|.[{inner}]*", re.DOTALL)
-        self._number, self._name = re.compile(first), re.compile(self._any_token(r" ?\p{Lu}.*"))
+        self._number, self._name = (re.compile(self._any_token(each)) for each in (r" ?\d", f" ?{CAPITAL}.*"))
         self._letter = re.compile(self._any_token(r" ?\p{L}[\p{L}\p{M}]*"))
         self._ending = re.compile(self._any_token(" ?[.?!。]") + r"\Z")
         other = str.maketrans("'’", "’'")
@@ -75,20 +49,12 @@ class Variants:
         }
 
     def _encode(self, text: str) -> str:
-        return "".join(
-            map(chr, self._backbone.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids)
-        )
-
-    def _any_token(self, pattern: str) -> str:
-        """A pattern for one token whose text matches `pattern`."""
-        matches = regex.compile(pattern).fullmatch
-        found = "".join(re.escape(chr(number)) for number, token in enumerate(self._tokens) if matches(token))
-        return f"[{found}]" if found else "(?!)"
+        return as_row(self._backbone.tokenizer.backend_tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _linked_words(self, source: str, target: str) -> dict[str, list[str]]:
         entries = list(self._tables.get((source, target), {}).items())[COMMONEST:]
         return {
-            "".join(map(chr, word)): ["".join(map(chr, other)) for other, p in best if p >= LEAST_PROBABILITY]
+            as_row(word): [as_row(other) for other, p in best if p >= LEAST_PROBABILITY]
             for word, best in entries
             if self._letter.match(chr(word[0]))
         }
@@ -99,30 +65,12 @@ class Variants:
         shapes = map(regex.compile, (r" \p{Lu}\p{Ll}{0,2}", r" [\p{Ll}\p{Lo}]{1,3}", r"[\p{Ll}\p{Lo}]{1,3}"))
         return [[token for token, text in tokens.items() if shape.fullmatch(text)] for shape in shapes]
 
-    def __call__(self, pairs: Pairs) -> None:
-        """Change some rows of `pairs`, by torch's random numbers."""
-        direction = pairs.source.language, pairs.target.language
-        if pairs.offsets is not None or direction[0] == direction[1]:
-            return
-        rng, rows = (
-            random.Random(int(torch.randint(2**62, ()))),
-            (pairs.source.tolist(), pairs.target.tolist()),
-        )
-        for number in range(len(pairs.source)):
-            if (draw := rng.random()) < REWORDED + RESTYLED:
-                source, target = ("".join(map(chr, side[number])) for side in rows)
-                changed = (
-                    self._reworded(source, target, direction, rng)
-                    if draw < REWORDED
-                    else self._restyled(source, target, rng)
-                )
-                if max(map(len, changed)) < self._backbone.positions:
-                    rows[0][number], rows[1][number] = (list(map(ord, side)) for side in changed)
-        pairs.source, pairs.target = map(_with_rows, (pairs.source, pairs.target), rows)
+    def _changed(self, pair: Pair, direction: Direction, rng: random.Random) -> Pair:
+        if (draw := rng.random()) < REWORDED:
+            return self._reworded(*pair, direction, rng)
+        return self._restyled(*pair, rng) if draw < REWORDED + RESTYLED else pair
 
-    def _reworded(
-        self, source: str, target: str, direction: Direction, rng: random.Random
-    ) -> tuple[str, str]:
+    def _reworded(self, source: str, target: str, direction: Direction, rng: random.Random) -> Pair:
         """Replace some linked words by slots, or else by numbers and words that are made up."""
         words, others, links = self._word.findall(source), self._word.findall(target), self._links(*direction)
         found: dict[int, int] = {}  # a source word's place, and its partner's
@@ -162,7 +110,7 @@ class Variants:
                 )
         return "".join(words), "".join(others)
 
-    def _restyled(self, source: str, target: str, rng: random.Random) -> tuple[str, str]:
+    def _restyled(self, source: str, target: str, rng: random.Random) -> Pair:
         """Put both sides in another case or in quotation marks, and change the source's apostrophes."""
         signs = tuple(map(self._encoded, (CAPITALS, TITLE, AS_IS)))
         (opening, closing), unfinished = rng.choice(QUOTES), functools.partial(self._ending.sub, "")
@@ -178,9 +126,3 @@ class Variants:
         if not source.startswith(signs) and not target.startswith(signs):
             source, target = style(source), style(target)
         return source.translate(self._apostrophes), target
-
-
-def _with_rows(side: Sentences, rows: list[list[int]]) -> Sentences:
-    """`side` with other ids. If it is `Hypotheses`, it keeps what is known of them."""
-    new = Sentences.of(rows, side.language, side.vocabulary)
-    return dataclasses.replace(side, ids=new.ids, lengths=new.lengths)

@@ -37,9 +37,11 @@ def ask(backbone, languages, target, **search):
 @pytest.mark.parametrize("languages", [["aa"], ["aa", "bb"], ["aa", "bb", "cc"]])
 @pytest.mark.parametrize("beams", [1, 4])
 @pytest.mark.parametrize("masked", [True, False])
-@pytest.mark.parametrize("pre_norm", [True, False])
-def test_engine_equals_stock_generate(corpora, languages, beams, masked, pre_norm):
-    model = toy.random_model(corpora, dataclasses.replace(toy.TINY, pre_norm=pre_norm))
+@pytest.mark.parametrize(
+    "shape", [{"rotary_positions": True, "beam_repetition_penalty": 1.5}, {"pre_norm": False}]
+)
+def test_engine_equals_stock_generate(corpora, languages, beams, masked, shape):
+    model = toy.random_model(corpora, dataclasses.replace(toy.TINY, **shape))
     backbone = backbone_for(model, corpora.tokenizer)
     (reply,) = Engine(backbone, masked)([ask(backbone, languages, "cc", num_beams=beams, n_best=beams)])
     expected = stock(

@@ -30,7 +30,9 @@ def served(folder, monkeypatch, capsys, line):
     return capsys.readouterr().out.splitlines()[-1]
 
 
-@pytest.mark.parametrize("shape", [{}, {"pre_norm": False, "activation_function": "relu"}])
+@pytest.mark.parametrize(
+    "shape", [{}, {"rotary_positions": True}, {"pre_norm": False, "activation_function": "relu"}]
+)
 def test_the_export_gives_the_models_greedy_output(cli, corpora, tmp_path, monkeypatch, capsys, shape):
     model = saved(corpora, tmp_path / "model", **shape)
     assert cli("export", model, tmp_path / "out")[0] == 0

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class PretrainedNative(Pretrained):
-    changeable = (*Pretrained.changeable, "use_vocabulary_mask", "sampled_softmax")
+    changeable = (*Pretrained.changeable, "use_vocabulary_mask", "sampled_softmax", "beam_repetition_penalty")
     becomes_native = True
 
     def knows(self, language: str) -> bool:

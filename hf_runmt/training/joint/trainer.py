@@ -125,7 +125,15 @@ class JointTrainer(RoundTrainer):
             readers += [Reader(objective, corpora.covering(objective.reads)) for objective in objectives]
             eval_dataset = corpora.validation if eval_dataset is None else eval_dataset
         sets = _aligned(eval_dataset, backbone)
-        super().__init__(backbone, args, readers, train_dataset=train_dataset, eval_dataset=sets, **options)
+        super().__init__(
+            backbone,
+            args,
+            readers,
+            train_dataset=train_dataset,
+            eval_dataset=sets,
+            corpora=corpora,
+            **options,
+        )
 
     def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
         return super().evaluate(_aligned(eval_dataset, self.backbone), *args, **kwargs)
