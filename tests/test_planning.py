@@ -216,3 +216,27 @@ def test_a_few_pairs_train_beside_all_that_plain_text_alone_would():
     assert labels(few, "supervised") == {"supervised_en-fr", "supervised_fr-en"}
     assert labels(few, "bt") == labels(none, "bt") == {"bt_en-fr", "bt_fr-en"}
     assert planned("en-fr", "en fr", lines=120, method="joint").joint.pair == ("en", "fr")
+
+
+def test_few_pairs_are_recombined_only_by_a_run_that_would_learn_them_by_heart():
+    short, long, longer = (planned("fa-es", time_budget=time) for time in ("3m", "20m", "1h"))
+    assert [each.training["recombine"] for each in (short, long, longer)] == [False, True, True]
+    assert 0 == short.model.dropout < long.model.dropout < longer.model.dropout <= 0.2
+    assert short.training["guide_attention"] and short.model.beam_repetition_penalty > 1
+    assert planned("fa-es", time_budget="20m", training={"recombine": False}).model.dropout == 0.2
+    for other in (planned("fa-es", words=5_000_000), planned("en-fr", "ro")):
+        assert not {"recombine", "guide_attention"} & other.training.keys()
+        assert (other.model.length_penalty, other.model.rotary_positions) == (1, True)
+
+
+def test_joint_em_leaves_a_short_budget_to_the_pairs_and_given_settings_stand():
+    short, long = (planned("fa-es", "fa", time_budget=time) for time in ("10m", "2h"))
+    assert [(each.joint.iterations, each.joint.real_share) for each in (short, long)] == [(1, 0.5), (3, 0.25)]
+    assert short.stages[0].steps == pytest.approx(short.stages[1].steps, abs=1)
+    given = planned("fa-es", "fa", time_budget="10m", joint=Given(k=3, iterations=2)).joint
+    assert (given.k, given.beam, given.iterations) == (3, 3, 2)
+
+
+@pytest.mark.parametrize("model", [{"pre_norm": False}, {"d_model": 6}])
+def test_a_shape_that_cannot_take_rotary_positions_is_planned_without(model):
+    assert not planned("fa-es", model=model).model.rotary_positions

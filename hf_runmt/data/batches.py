@@ -194,6 +194,8 @@ class Pairs:
         weights: One for each pair; 1 by default.
         smoothing: Label smoothing; the trainer's `label_smoothing_factor` by default.
         offsets: Makes each target a fragment that starts at this position and has no `</s>`.
+        partners: [rows, target length, source length], each with its `</s>`: the chance that a source token
+            is translated by a target token. Our own model learns to attend to those that are.
     """
 
     source: Sentences
@@ -201,6 +203,7 @@ class Pairs:
     weights: Tensor = None  # type: ignore[assignment]
     smoothing: float | None = None
     offsets: Tensor | None = None
+    partners: Tensor | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.source, Hypotheses) and not isinstance(self.target, Hypotheses):
@@ -215,7 +218,9 @@ class Pairs:
     def take(self, rows: Tensor) -> "Pairs":
         offsets = None if self.offsets is None else self.offsets[rows]
         source, target = self.source.take(rows), self.target.take(rows)
-        return Pairs(source, target, self.weights[rows], self.smoothing, offsets)
+        widths = slice(target.ids.shape[1] + 1), slice(source.ids.shape[1] + 1)
+        partners = None if self.partners is None else self.partners[rows, *widths]
+        return Pairs(source, target, self.weights[rows], self.smoothing, offsets, partners)
 
     @property
     def usable(self) -> Tensor:

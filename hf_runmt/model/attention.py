@@ -43,7 +43,12 @@ class Context(Protocol):
 
 
 class PackedContext:
-    """Attention over a flat list of tokens. Given a source's states and packing, it is causal."""
+    """Attention over a flat list of tokens. Given a source's states and packing, it is causal.
+
+    It keeps the first head's queries and keys [tokens, head width] of its latest look at the source.
+    """
+
+    latest: tuple[Tensor, Tensor]
 
     def __init__(self, packing: Packing, dropout: float, source: tuple[Tensor, Packing] | None = None):
         self.packing, self.dropout, self.source = packing, dropout, source
@@ -67,7 +72,8 @@ class PackedContext:
     def attend_source(self, layer: int, query: Tensor, project: Projection) -> Tensor:
         assert self.source is not None
         states, packing = self.source
-        key, value = packing.to_rows(project(states))
+        key, value = packing.to_rows(projected := project(states))
+        self.latest = query[:, 0], projected[:, 0, 0]
         return self._attend(self.packing.to_rows(query[:, None]).squeeze(0), key, value, packing)
 
 

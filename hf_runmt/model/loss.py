@@ -12,6 +12,7 @@ from .products import PRODUCTS, bucket, outer_sum, working_type
 
 IGNORED = -100  # the label of a position that predicts nothing
 FEWEST_DRAWN = 512  # tokens in a sampled softmax. Fewer save little time, and slowed learning.
+GUIDANCE, UNEXPLAINED = 0.5, 0.02  # That loss's weight, and a token's chance with no partner. Not tuned.
 
 
 class _Projected(torch.autograd.Function):
@@ -105,3 +106,16 @@ def projected_cross_entropy(
     # Smoothing needs only the mean logit, which is linear in the states.
     uniform = smoothing * ((states.float() * matrix.mean(0)).sum(-1) + bias.mean())
     return total - (uniform * weights).sum(), losses - uniform.detach()
+
+
+def guidance_loss(
+    queries: Tensor, keys: Tensor, visible: Tensor, partners: Tensor, weights: Tensor
+) -> Tensor:
+    """How badly the source tokens that one head attends to explain the target's, as a weighted sum.
+
+    `queries` and `weights` start with [rows, target length], `keys` and `visible` with [rows, source length],
+    and `partners` is [rows, target length, source length].
+    """
+    scores = (queries @ keys.mT).float() * queries.shape[-1] ** -0.5
+    attention = scores.masked_fill(~visible[:, None], -math.inf).softmax(-1)
+    return -GUIDANCE * (((attention * partners).sum(-1) + UNEXPLAINED).log() * weights).sum()

@@ -18,7 +18,7 @@ from .constraints import Agreement, agree, in_names
 from .errors import UserError
 from .generation import RunmtGenerationMixin
 from .layers import Stack
-from .loss import IGNORED, projected_cross_entropy, sample_columns
+from .loss import IGNORED, guidance_loss, projected_cross_entropy, sample_columns
 from .packing import Packing, unpacked
 
 # Transformers renamed this field, and the matching keyword, within the versions that we support.
@@ -49,6 +49,7 @@ class Block:
     weights: Tensor  # [rows]
     scale: float  # of this block's summed loss in the total
     smoothing: float
+    partners: Tensor | None = None  # See `guidance_loss`.
 
 
 class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
@@ -125,6 +126,11 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
 
     def run_packed(self, sources: Sequence[Tokens], targets: Sequence[Tokens] = ()) -> Tensor:
         """The last states [tokens, width] of any `targets`, or else of the `sources`. Spare ones follow."""
+        return self._run_packed(sources, targets)[0]
+
+    def _run_packed(
+        self, sources: Sequence[Tokens], targets: Sequence[Tokens]
+    ) -> tuple[Tensor, PackedContext]:
         sides, device = [side for side in (sources, targets) if side], self.embeddings.weight.device
         packings = Packing.of([torch.cat([block.mask.sum(1) for block in side]) for side in sides], device)
         source = None
@@ -134,7 +140,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             context = PackedContext(packing, self.config.attention_dropout * self.training, source)
             states = stack(self.embeddings(ids), positions, languages, context)
             source = states, packing
-        return states
+        return states, context
 
     def encode(self, ids: Tensor, mask: Tensor, languages: Tensor) -> Tensor:
         """Encoder states [rows, length, width]."""
@@ -215,7 +221,8 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         """The scaled total to train on, and each block's weighted sum of token losses."""
         translated = [index for index, block in enumerate(blocks) if block.target is not None]
         masked = [index for index, block in enumerate(blocks) if block.target is None]
-        states = [self.predicting_states([blocks[i] for i in kind]) for kind in (translated, masked) if kind]
+        runs = (self._predicting([blocks[i] for i in kind]) for kind in (translated, masked) if kind)
+        states, guidance = zip(*runs, strict=True)
         labels, languages, weights, owners = [], [], [], []
         for index in translated + masked:
             block = blocks[index]
@@ -234,7 +241,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         total, losses = projected_cross_entropy(
             torch.cat(states), matrix, bias, label, smoothing, scaled, parts
         )
-        return total, weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
+        return sum(guidance, total), weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
 
     def _sampled_parts(self, labels: Tensor, languages: Tensor) -> list[list[Tensor]]:
         """The sampled softmax's part for each language: its rows, its own tokens and a sample of others."""
@@ -248,11 +255,32 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
 
     def predicting_states(self, blocks: Sequence[Block]) -> Tensor:
         """The last states [labels, width] at the positions that have a label."""
+        return self._predicting(blocks)[0]
+
+    def _predicting(self, blocks: Sequence[Block]) -> tuple[Tensor, Tensor | float]:
+        """Those states, and the loss that guides attention in the blocks that have `partners`."""
         targets = [block.target for block in blocks if block.target is not None]
-        states = self.run_packed([block.source for block in blocks], targets)
-        predicted = (
-            torch.cat([block.labels[(block.target or block.source).mask] for block in blocks]) != IGNORED
-        )
-        if predicted.all():
-            return states[: len(predicted)]
-        return states.index_select(0, predicted.nonzero().squeeze(1).to(states.device, non_blocking=True))
+        states, context = self._run_packed([block.source for block in blocks], targets)
+        labels = torch.cat([block.labels[(block.target or block.source).mask] for block in blocks])
+        if (predicted := labels != IGNORED).all():
+            states = states[: len(predicted)]
+        else:
+            states = states.index_select(
+                0, predicted.nonzero().squeeze(1).to(states.device, non_blocking=True)
+            )
+        guidance: Tensor | float = 0.0
+        read = written = 0  # where a block's tokens start
+        for block, target in zip(blocks, targets, strict=False):
+            if block.partners is not None:
+                weights = block.scale * block.weights[:, None] * target.mask
+                given = block.source.mask, target.mask, block.partners, weights
+                visible, real, partners, weights = (
+                    each.to(states.device, non_blocking=True) for each in given
+                )
+                queries, keys = (
+                    unpacked(context.latest[0][written:], real),
+                    unpacked(context.latest[1][read:], visible),
+                )
+                guidance += guidance_loss(queries, keys, visible, partners, weights)
+            read, written = read + int(block.source.mask.sum()), written + int(target.mask.sum())
+        return states, guidance

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 from hf_runmt.backbones.settings import ModelSettings
 from hf_runmt.config.recipe import Recipe
@@ -10,7 +9,7 @@ from hf_runmt.data.survey import Survey
 from hf_runmt.data.vocabulary import default_vocab_size
 from hf_runmt.model.errors import UserError
 from hf_runmt.objectives import Generating
-from hf_runmt.planning import sizes
+from hf_runmt.planning import few_pairs, sizes
 from hf_runmt.planning.plans import Plan
 from hf_runmt.planning.schedules import Links, joint_stages, method_stages, share_steps
 from hf_runmt.planning.sizes import Hardware, Size
@@ -19,13 +18,6 @@ from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 MLM_WORDS = 100_000_000
-RECOMBINED_WORDS = 2_000_000  # With more, the aligned sample is too small a part of the text to matter.
-FINER = (
-    1.5  # On a CPU, a plan that recombines its pairs takes this many times the steps, each as much smaller.
-)
-HURRIED_STEPS = 4000  # With time for fewer, joint EM leaves more of it to the real pairs.
-# A model that has seen few pairs stops early, and repeats itself. Chosen on validation text of three pairs.
-FULLER_SEARCH: dict[str, Any] = {"length_penalty": 2.0, "beam_repetition_penalty": 1.6}
 HEADROOM = 3  # With a time budget, a plan has steps for a machine this many times quicker than guessed.
 # The rounds that share a decode (measured in docs/performance.md), and later stages' share of the first rate.
 POOLED_ROUNDS, LATER_RATE = 4, 0.43
@@ -88,9 +80,9 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     steps, affordable = sizes.steps_for(method, words.total(), size, hardware), math.inf
     rewrites = (not base or base.becomes_native) and not (recipe.data.whole_words or recipe.data.moses)
     from_pairs = method in ("supervised", "joint")
-    recombines = given.get("recombine", rewrites and from_pairs and words.total() < RECOMBINED_WORDS)
-    if recombines and not (recipe.round_tokens or hardware.accelerated):  # the same tokens, in more steps
-        size, steps = replace(size, round_tokens=round(size.round_tokens / FINER)), round(steps * FINER)
+    few = from_pairs and rewrites and not base and few_pairs.suits(survey)
+    if few and not (recipe.round_tokens or hardware.accelerated):
+        size, steps = few_pairs.finer(size, steps)
     if seconds := recipe.seconds:  # More time buys more steps, but stored pairs are soon learned by heart.
         affordable = sizes.steps_within(seconds, size, hardware)
         steps = min(HEADROOM * affordable, steps * (3 if from_pairs else 20))
@@ -102,7 +94,7 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     if method == "joint":
         pair = recipe.joint.get("pair") or links.joint_pair(words)
         joint = JointSettings(pair, separate_models=recipe.pretrained.one_way)
-        if hurried := affordable < HURRIED_STEPS and not base and "max_steps" not in given:
+        if hurried := few and affordable < few_pairs.HURRIED_STEPS and "max_steps" not in given:
             joint = replace(joint, iterations=1, beam=max(2, recipe.joint.get("k", 1)), real_share=0.5)
         joint = recipe.joint.over(joint)
         stages, batch_tokens = joint_stages(links, joint, size, fluent, hurried)
@@ -121,12 +113,12 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
         stages[0] = replace(stages[0], name="adapting", answers="model")
     stages = [_tuned(stage, stage is stages[0], size, recipe) for stage in stages]
     training = sizes.training_arguments(size, likely_steps, base, hardware, given) | given
-    training = {
-        key: True for key, on in {"variants": rewrites, "recombine": recombines}.items() if on
-    } | training
-    shape = shape_with(sizes.dropout_for(method, words, tokens, hardware, recombines))
-    if from_pairs and not base:
-        shape = replace(shape, **FULLER_SEARCH)
+    training = ({"variants": True} if rewrites else {}) | training
+    shape = shape_with(sizes.dropout_for(method, words, tokens, hardware))
+    if few:
+        shape, training = few_pairs.settings(
+            shape, training, survey, tokens / (2 if method == "joint" else 1)
+        )
     return Plan.of(replace(recipe, method=method, stages=stages, training=training), shape, joint)
 
 

@@ -121,15 +121,11 @@ def steps_within(seconds: float, size: Size, hardware: Hardware) -> int:
     return max(10, round(seconds * speed / (8 * size.weights * size.round_tokens)))
 
 
-def dropout_for(
-    method: Method, words: Mapping[str, int], tokens: float, hardware: Hardware, recombines: bool
-) -> float:
+def dropout_for(method: Method, words: Mapping[str, int], tokens: float, hardware: Hardware) -> float:
     """The dropout for `tokens` of training. Stored pairs are learned by heart sooner than fresh ones."""
     if method in ("supervised", "joint"):
         total = sum(words.values())
-        most = 0.3 if total < 1e5 else 0.2 if total < 1e6 else 0.1
-        # Recombined pairs stay fresh for about ten passes. Then each doubling adds some: a rule of thumb.
-        return round(min(max(0.0, 0.08 * math.log2(tokens / total / 10)), most), 2) if recombines else most
+        return 0.3 if total < 1e5 else 0.2 if total < 1e6 else 0.1
     if tokens / len(words) > MANY_PASSES * min(words.values()):
         return 0.15
     return 0.1 if hardware.accelerated else 0.0

@@ -48,6 +48,7 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
     recombine: bool = _setting(
         False, "Make new pairs from the phrases of the real ones, and of any word list."
     )
+    guide_attention: bool = _setting(False, "Teach our own model to attend to the words that it translates.")
     metric_for_best_model: str | None = _setting(None, "A key of the validation scores; `score` by default.")
 
     def __post_init__(self) -> None:

@@ -32,6 +32,7 @@ from hf_runmt.training.budget import Pacer
 from hf_runmt.training.callbacks import FiniteGradients, Progress, WholeRounds
 from hf_runmt.training.checkpoints import CheckpointingTrainer, Stopper
 from hf_runmt.training.feed import Feed, MicroBatch, Reader
+from hf_runmt.training.guiding import Guiding
 from hf_runmt.training.muon import Muon
 from hf_runmt.training.pushing import PublishingTrainer
 from hf_runmt.training.recombining import Recombining
@@ -55,7 +56,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         answerer: Answers the objectives' requests in place of the model.
         title: Shown with the progress.
         links: The words that translate each other, which the setting `variants` may replace.
-        corpora: The prepared text, whose pairs the setting `recombine` takes apart.
+        corpora: The prepared text, whose pairs `recombine` and `guide_attention` align.
     """
 
     optimizer: Any
@@ -85,13 +86,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
             args._n_gpu = 1
             logger.warning("Using one GPU. To use them all, start with accelerate launch or torchrun.")
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
-        rewriters: list[Rewriter] = []
-        if getattr(args, "recombine", False):  # It goes first, as it knows a pair only as it was written.
-            if corpora is None:
-                raise UserError("recombine needs prepared text. Give it as corpora.")
-            rewriters.append(Recombining(backbone, corpora))
-        if getattr(args, "variants", False):
-            rewriters.append(Variants(backbone, links))
+        rewriters = list(_rewriters(backbone, args, links, corpora))
         answerer = answerer or ByModel(backbone)
         self._feed = Feed(readers, backbone.vocabulary, answerer, args, self.accelerator, rewriters)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
@@ -251,6 +246,17 @@ class RunmtTrainer(RoundTrainer):
             corpora=train_dataset,
             **options,
         )
+
+
+def _rewriters(
+    backbone: Backbone, args: Any, links: Lexicon | None, corpora: Corpora | None
+) -> Iterator[Rewriter]:
+    """Those that `args` asks for. The first needs a pair as it was written, and the last reads the result."""
+    for kind, material in ((Recombining, corpora), (Variants, links), (Guiding, corpora)):
+        if getattr(args, kind.setting, False):
+            if material is None and kind is not Variants:
+                raise UserError(f"{kind.setting} needs prepared text. Give it as corpora.")
+            yield kind(backbone, material)  # type: ignore[arg-type]
 
 
 def _check(backbone: Backbone, readers: Sequence[Reader]) -> None:

@@ -8,8 +8,10 @@ import toy
 
 from hf_runmt import prepare
 from hf_runmt.backbones import backbone_for
+from hf_runmt.backbones.base import Term
 from hf_runmt.data.batches import Pairs, Sentences
 from hf_runmt.lexicon.phrases import link_tokens, phrase_pairs
+from hf_runmt.training.guiding import Guiding
 from hf_runmt.training.recombining import Recombining
 
 
@@ -71,3 +73,43 @@ def test_a_word_list_is_swapped_in_and_other_pairs_are_left_alone(data, tmp_path
     before = pairs.source.tolist(), pairs.target.tolist()
     Recombining(backbone, corpora)(pairs)
     assert (pairs.source.tolist(), pairs.target.tolist()) == before
+
+
+def guided(corpora, backbone, languages, count=12):
+    pairs = Pairs(*(toy.sentences(backbone, language, count) for language in languages))
+    Guiding(backbone, corpora)(pairs)
+    return pairs
+
+
+@pytest.mark.parametrize("languages", [("aa", "bb"), ("bb", "aa")])
+def test_a_words_best_partner_is_its_translation(corpora, backbone, languages):
+    pairs = guided(corpora, backbone, languages)
+    best = pairs.source.closed().ids.gather(1, pairs.partners.argmax(-1))
+    words = {
+        " " + toy.WORDS[languages[1]][meaning]: " " + word
+        for meaning, word in toy.WORDS[languages[0]].items()
+    }
+    written, read = (
+        corpora.tokenizer.convert_ids_to_tokens(ids[pairs.target.closed().mask].tolist())
+        for ids in (pairs.target.closed().ids, best)
+    )
+    assert read == [words.get(token, token) for token in written]
+    assert guided(corpora, backbone, ("aa", "cc")).partners is None
+
+
+def test_guidance_is_the_same_however_batches_are_packed_and_falls_with_training(corpora, backbone):
+    def guidance(*batches):
+        total, sums = backbone.loss(backbone.model, [Term(batch) for batch in batches])
+        return total - sums.sum()
+
+    there, back = guided(corpora, backbone, ("aa", "bb")), guided(corpora, backbone, ("bb", "aa"), 5)
+    plain, halves = guided(corpora, backbone, ("aa", "cc")), map(there.take, torch.arange(12).chunk(2))
+    before = guidance(there).item()
+    assert guidance(plain, back, there).item() == pytest.approx(before + guidance(back).item(), abs=0.05)
+    assert guidance(*halves).item() == pytest.approx(before, abs=0.05)
+    optimizer = torch.optim.Adam(backbone.model.parameters(), 0.01)
+    for _ in range(15):
+        optimizer.zero_grad()
+        guidance(there).backward()
+        optimizer.step()
+    assert guidance(there).item() < 0.7 * before

@@ -104,11 +104,11 @@ class NativeBackbone(Backbone):
         if isinstance(batch, Masked):
             languages = torch.tensor([self.language_index(code) for code in batch.languages])[batch.segments]
             source, target = Tokens(batch.ids, batch.mask, batch.positions, languages), None
-            labels, weights = batch.labels, torch.ones(len(batch.ids))
+            labels, weights, partners = batch.labels, torch.ones(len(batch.ids)), None
         else:
             source, target, labels = self._format(batch)
-            weights = batch.weights.float()
-        return Block(source, target, labels, weights, term.scale, term.smoothing)
+            weights, partners = batch.weights.float(), batch.partners
+        return Block(source, target, labels, weights, term.scale, term.smoothing, partners)
 
     def _format(self, pairs: Pairs) -> tuple[Tokens, Tokens, Tensor]:
         """What the encoder reads, what the decoder reads, and the labels."""
