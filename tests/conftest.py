@@ -2,6 +2,8 @@ import os
 
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
 os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"  # Tiny models only lose by more.
+# CTranslate2's other int8 kernel, its choice on AMD processors with only AVX2, rounds far more coarsely.
+os.environ["CT2_USE_MKL"] = "1"
 
 import functools
 

@@ -23,5 +23,8 @@ def render(template: str, translator: Translator, example: tuple[str, str], **va
     needs = ["jieba", "opencc"] * any(code.partition("-")[0] == "zh" for code in backbone.languages)
     needs = ["sentencepiece"] if frame else needs + ["sacremoses"] * getattr(backbone.tokenizer, "moses", 0)
     search = backbone.default_search()
+    # CTranslate2's own penalty scales logits. The page's values came nearest to ours on validation text.
+    penalty = getattr(backbone.model.config, "beam_repetition_penalty", 1)
+    values["discourages_repeats"] = penalty > 1 and search.num_beams > 1
     values |= {"source": source, "target": target, "frame": frame, "needs": needs, "search": search}
     return pages.get_template(template).render(values)

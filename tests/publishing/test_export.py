@@ -15,7 +15,7 @@ LINES = toy.lines("aa", 30, 5)
 
 
 def saved(corpora, folder, **settings):
-    model = toy.random_model(corpora, dataclasses.replace(toy.TINY, num_beams=1, **settings))
+    model = toy.random_model(corpora, dataclasses.replace(toy.TINY, **{"num_beams": 1} | settings))
     model.config.directions = [["aa", "cc"], ["cc", "bb"]]
     model.save_pretrained(folder)
     corpora.tokenizer.save_pretrained(folder)
@@ -46,6 +46,15 @@ def test_the_export_gives_the_models_greedy_output(cli, corpora, tmp_path, monke
     assert [tokenizer.convert_tokens_to_string(result.hypotheses[0]) for result in results] == expected
     assert len(set(expected)) > 3
     assert served(tmp_path / "out", monkeypatch, capsys, LINES[0])[:8] == expected[0][:8]
+
+
+def test_the_served_search_discourages_repeats_if_the_models_does(
+    cli, corpora, tmp_path, monkeypatch, capsys
+):
+    model = saved(corpora, tmp_path / "model", beam_repetition_penalty=1.6, num_beams=4)
+    assert cli("export", model, tmp_path / "out")[0] == 0
+    assert "repetition_penalty=" in (tmp_path / "out/README.md").read_text()
+    assert served(tmp_path / "out", monkeypatch, capsys, LINES[0])
 
 
 def test_int8_is_smaller_and_nothing_is_overwritten(cli, corpora, tmp_path):
