@@ -169,7 +169,7 @@ print(*tokenizer.batch_decode(output, skip_special_tokens=True), sep="\\n")
     example, ids, version, *output = hub.python(script)
     assert [example] == translate(["Your sentence."], "en", "fr")
     assert json.loads(ids) == translate.backbone.tokenizer(lines, src_lang="en", padding=True).input_ids
-    assert (version, output[:-1]) == ("2", translate(lines[:-1], "en", "fr"))
+    assert (version, output[:-1]) == ("3", translate(lines[:-1], "en", "fr"))
     assert [output[-1].count(part) for part in ("42", "😀")] == [1, 1]
 
 
