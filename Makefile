@@ -9,7 +9,7 @@ install: $(VENV)/installed
 
 # On Linux, torch brings 5 GB of CUDA, which uv unpacks in a fraction of pip's time.
 $(VENV)/installed: pyproject.toml constraints.txt .python-version
-	$(PYTHON) -m venv --clear $(VENV)
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt uv
 	$(BIN)/uv pip install --quiet --python $(VENV) --constraint constraints.txt --editable '.[dev]'
 	touch $@
