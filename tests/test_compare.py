@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 import toy
@@ -7,6 +8,7 @@ from toy import assert_refused
 from hf_runmt import Lexicon, RunmtTrainer
 from hf_runmt.compare.ladder import load_ladder
 from hf_runmt.config.reading import RecipeSource
+from hf_runmt.planning import sizes
 
 RECIPE = """\
 data:
@@ -130,6 +132,13 @@ def test_a_comparison_keeps_its_plans_and_refuses_other_settings(cli, ladder, tr
         status, _, err = compare("[munmt]", *flags)
         assert (status, weights.read_bytes(), (tmp_path / "out/comparison.json").read_text()) == (1, *before)
         assert "holds a run with different" in err
+
+    with monkeypatch.context() as other_hardware:
+        other_hardware.setattr(
+            sizes, "CPU_SIZES", tuple(replace(s, round_tokens=900) for s in sizes.CPU_SIZES)
+        )
+        status, _, err = compare("[munmt, munmt+xbt]", "--weight_decay", 0.2)
+        assert (status, "different stages settings" in err) == (1, True)
 
     trained.clear()
     monkeypatch.setattr("hf_runmt.planning.planner.POOLED_ROUNDS", 2)  # as a later release might

@@ -16,7 +16,8 @@ from hf_runmt.training.joint.settings import JointSettings
 def as_it_began(ladder: Ladder, folder: Path) -> Ladder:
     """The ladder, with the values of the runs in `folder` for the settings that were left to the planner.
 
-    A system that has not begun follows the first that has, so that the two stay comparable.
+    A system that has not begun follows the first that has, so that the two stay comparable. It cannot
+    follow another budget, so that difference is left for the runs to refuse.
     """
     saved = {rung.system.name: plan for rung in ladder.rungs if (plan := _saved(rung, folder))}
     if not saved:
@@ -39,6 +40,7 @@ def as_it_began(ladder: Ladder, folder: Path) -> Ladder:
         plan = replace(plan, data=data, model=model, training=training)
         if (
             guide is rung
+            and (len(saved) == len(ladder.rungs) or _budget(old) == _budget(new))
             and _outline(old, given) == _outline(new, given)
             and not {"stages", "round_tokens"} & given
         ):
@@ -73,6 +75,10 @@ def _undone(
     return {key: values[key] for key in values if key not in changed} | {
         key: old[key] for key in changed & old.keys()
     }
+
+
+def _budget(plan: Plan) -> list[Any]:
+    return [(stage.steps, [each.batch_tokens for each in stage.objectives]) for stage in plan.stages]
 
 
 def _outline(plan: Plan, given: Container[str]) -> list[Any]:
