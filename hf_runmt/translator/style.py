@@ -10,13 +10,14 @@ from hf_runmt.model.normalization import CASELESS, in_title_case
 from hf_runmt.text.habits import Writing
 from hf_runmt.text.words import WORD
 
-Case = Literal["upper", "title", ""]
+Case = Literal["upper", "title", "headline", ""]
 
 _FULL_STOP = r"\p{Sentence_Terminal}។៕།;"
 _FINISHED = regex.compile(rf"[^{_FULL_STOP}][{_FULL_STOP}][)\]）]?(?<!;)\Z", regex.REVERSE)
 _ENDING = regex.compile(rf"[ {_FULL_STOP}…:,，、،：；؛፣–—-]*\Z", regex.REVERSE)
 _FIRST_LETTER = regex.compile(rf"[¿¡(\[]*+(?!{CASELESS})(\p{{L}})")
 _SMALL_WORD = regex.compile(rf"(?<!\S)\p{{Ll}}\w{{3}}|{CASELESS}")  # which no title has
+_LONG_WORD = regex.compile(r"(?<!\S)\w{4}")
 _WHOLE_WORD = regex.compile(rf"(?<![\d\p{{L}}\p{{M}}]|\p{{Lu}}\.){WORD.pattern}(?![\p{{L}}\p{{M}}]|-?\d)")
 
 
@@ -47,11 +48,15 @@ def in_usual_case(text: str, writing: Writing, acronyms: Container[str] = ()) ->
     ordinary = sum(word.istitle() and (writing.is_ordinary(word) or not writing.words) for word in words)
     if ordinary >= (1 if every and writing.words else 2) and (every or writing.words):
         changed = _WHOLE_WORD.sub(lambda word: usual(word) if word[0].istitle() else word[0], text)
-        return _capital(changed), "title" if every else ""
+        headline = ordinary >= 3 and not text.endswith(".")  # and not a sentence with a long name in it
+        return _capital(changed), "title" if every else "headline" if headline else ""
     return text, ""
 
 
 def in_case(text: str, case: Case) -> str:
+    """`text` in that case. A headline has a capital for every word but the shortest."""
+    if case == "headline":
+        return _LONG_WORD.sub(lambda word: in_title_case(word[0]), text)
     return text.upper() if case == "upper" else in_title_case(text) if case == "title" else text
 
 

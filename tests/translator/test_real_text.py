@@ -117,6 +117,7 @@ def test_the_same_holds_for_a_pretrained_family(mbart):
         ("THE DOOR IS OPEN.", ["The door is open."]),
         ("I THINK TOM IS HERE.", ["I think Tom is here."]),
         ("The Dog Is In The Garden", ["The dog is in the garden."]),
+        ("Dogs Open the Door of the Garden", ["Dogs open the door of the garden."]),
         ("where is the station", ["Where is the station?"]),
         ("i see tom", ["I see Tom."]),
         ("“I am tired.”", ["I am tired."]),
