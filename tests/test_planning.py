@@ -158,6 +158,21 @@ def test_muon_is_for_narrow_models_and_gives_way_to_the_users_optimiser():
     assert "muon" not in planned("en-fr", "ro", training={"max_steps": 200}).training
 
 
+def test_what_was_tuned_with_muon_goes_with_it_and_the_rate_holds_for_half_a_stage(tmp_path):
+    tuned, usual = {"shared_spelling", "mixed_lengths", "lr_scheduler_type"}, planned("en-fr")
+    assert tuned <= usual.training.keys()
+    assert not tuned & planned("en-fr", training={"muon": False}).training.keys()
+    (stage,) = usual.stages
+    arguments = stage.arguments(usual.context(tmp_path, tmp_path), tmp_path)
+    assert arguments.lr_scheduler_kwargs["num_decay_steps"] == pytest.approx(stage.steps / 2, abs=1)
+
+
+def test_the_softmax_is_drawn_by_frequency_for_pairs_on_a_cpu_unless_the_user_chooses():
+    assert planned("en-fr").training["softmax_tokens"]
+    for other in (planned("en-fr", gpu=True), planned("en-fr", model={"sampled_softmax": 1})):
+        assert "softmax_tokens" not in other.training
+
+
 def test_dropout_comes_with_many_passes_over_the_text():
     options = [{}, {"time_budget": "2m"}, {"time_budget": "1h"}, {"training": {"max_steps": 9000}}]
     assert [planned("en-fr", "ro", **each).model.dropout for each in options] == [0, 0, 0.15, 0.15]

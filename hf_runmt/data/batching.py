@@ -1,4 +1,4 @@
-"""Groups sentences of similar length into batches, any of which can be fetched by its number."""
+"""Groups sentences into batches, any of which can be fetched by its number."""
 
 import math
 import zlib
@@ -34,11 +34,12 @@ class BatchStream:
     ) -> None:
         self._vocabulary, self._languages = vocabulary, languages
         self._seed = [seed, zlib.crc32(name.encode())]
-        self._runs = [
-            (corpus, *run) for corpus in corpora for run in _runs(corpus.rows_by_length, tokens, sentences)
-        ]
+        self._runs = [(corpus, *run) for corpus in corpora for run in self._cut(corpus, tokens, sentences)]
         self._ends = np.cumsum([count for *_, count in self._runs])
         self._epoch, self._order = -1, np.zeros(0, np.int64)
+
+    def _cut(self, corpus: Corpus, tokens: int, sentences: int | None) -> list[tuple[int, int, int]]:
+        return _runs(corpus.rows_by_length, tokens, sentences)
 
     def __len__(self) -> int:
         """Batches in an epoch."""
@@ -75,6 +76,22 @@ class BatchStream:
             first, here = ends[length] - size, lengths == length
             places[here] = first + ((places[here] - first) * stride + shift) % size
         return places
+
+
+class MixedStream(BatchStream):
+    """Batches of rows of any length, whose longer sides have about `tokens` in all.
+
+    Each is a fairer sample of the text, which pays where padding costs nothing.
+    """
+
+    def _cut(self, corpus: Corpus, tokens: int, sentences: int | None) -> list[tuple[int, int, int]]:
+        mean_length = np.average(np.arange(len(corpus.rows_by_length)), weights=corpus.rows_by_length) + 1
+        size = max(1, min(round(tokens / mean_length), sentences or len(corpus)))
+        return [(len(corpus), size, -(-len(corpus) // size))]
+
+    def _shuffled(self, corpus: Corpus, places: np.ndarray, epoch: int) -> np.ndarray:
+        stride, shift = _stride(np.random.default_rng([*self._seed, epoch]), len(corpus), spread=True)
+        return super()._shuffled(corpus, (places * stride + shift) % len(corpus), epoch)
 
 
 def _stride(rng: np.random.Generator, size: int, spread: bool = False) -> tuple[int, int]:

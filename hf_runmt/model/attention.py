@@ -58,7 +58,7 @@ class PackedContext:
         if keys not in self._masks:
             causal = self.source is not None and keys is self.packing
             self._masks[keys] = self.packing.mask(keys, query.dtype, causal)
-        if query.is_cpu and query.dtype != torch.float32:  # Plain products take half the kernel's time.
+        if query.is_cpu:  # Plain products beat the kernel: by a tenth in fp32, and by half in bf16.
             scores = ((query * query.shape[-1] ** -0.5) @ key.mT).add_(self._masks[keys])
             mixed = F.dropout(scores.softmax(-1), self.dropout) @ value
         else:

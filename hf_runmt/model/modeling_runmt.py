@@ -18,8 +18,9 @@ from .constraints import Agreement, agree, in_names
 from .errors import UserError
 from .generation import RunmtGenerationMixin
 from .layers import Stack
-from .loss import IGNORED, guidance_loss, projected_cross_entropy, sample_columns
+from .loss import IGNORED, guidance_loss, projected_cross_entropy
 from .packing import Packing, unpacked
+from .sampling import Sampler
 
 # Transformers renamed this field, and the matching keyword, within the versions that we support.
 CACHE = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"
@@ -131,14 +132,21 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
     def _run_packed(
         self, sources: Sequence[Tokens], targets: Sequence[Tokens]
     ) -> tuple[Tensor, PackedContext]:
-        sides, device = [side for side in (sources, targets) if side], self.embeddings.weight.device
-        packings = Packing.of([torch.cat([block.mask.sum(1) for block in side]) for side in sides], device)
+        sides, table = [side for side in (sources, targets) if side], self.embeddings.weight
+        packings = Packing.of([torch.cat([block.mask.sum(1) for block in side]) for side in sides], table)
+        flat = [
+            F.pad(torch.cat([block.flat() for block in blocks], 1), (0, packing.size - packing.count))
+            for blocks, packing in zip(sides, packings, strict=True)
+        ]
+        ids, *places = torch.cat(flat, 1).to(table.device, non_blocking=True)
+        # Each look-up in the table has a gradient as large as the table, so both sides share one.
+        inputs = (
+            each.split([packing.size for packing in packings]) for each in (self.embeddings(ids), *places)
+        )
         source = None
-        for blocks, packing, stack in zip(sides, packings, (self.encoder, self.decoder), strict=False):
-            flat = F.pad(torch.cat([block.flat() for block in blocks], 1), (0, packing.size - packing.count))
-            ids, positions, languages = flat.to(device, non_blocking=True)
+        for packing, stack, *given in zip(packings, (self.encoder, self.decoder), *inputs, strict=False):
             context = PackedContext(packing, self.config.attention_dropout * self.training, source)
-            states = stack(self.embeddings(ids), positions, languages, context)
+            states = stack(*given, context)
             source = states, packing
         return states, context
 
@@ -167,16 +175,17 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         past_key_values: Any = None,
         use_cache: bool | None = None,
         blocks: Sequence[Block] | None = None,
+        sampler: Sampler | None = None,
         **_: Any,
     ) -> Any:
         """Logits for `decoder_input_ids` or `labels`, and with `labels` their mean cross-entropy.
 
         `generate` passes `encoder_outputs` [rows, sources, length, width] with their `source_mask`,
         and the `allowed` tokens [rows, vocabulary]. The logits of several sources are their agreement.
-        The trainers pass `blocks` alone, and get `block_losses`.
+        The trainers pass only `blocks` and any `sampler`, and get `block_losses`.
         """
         if blocks is not None:
-            return self.block_losses(blocks)
+            return self.block_losses(blocks, sampler)
         if decoder_input_ids is None and labels is not None:
             decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
         if decoder_input_ids is None or tgt_lang_ids is None:
@@ -217,7 +226,7 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
         logits = F.linear(hidden, self.embeddings.weight, self.output_bias)
         return logits.unflatten(0, (rows, sources)).transpose(1, 2)
 
-    def block_losses(self, blocks: Sequence[Block]) -> tuple[Tensor, Tensor]:
+    def block_losses(self, blocks: Sequence[Block], sampler: Sampler | None = None) -> tuple[Tensor, Tensor]:
         """The scaled total to train on, and each block's weighted sum of token losses."""
         translated = [index for index, block in enumerate(blocks) if block.target is not None]
         masked = [index for index, block in enumerate(blocks) if block.target is None]
@@ -233,7 +242,11 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             owners.append(torch.full_like(labels[-1], index))
         label, language, weight, owner = map(torch.cat, (labels, languages, weights, owners))
         scale, smoothing = weight.new_tensor([[block.scale, block.smoothing] for block in blocks])[owner].T
-        matrix, bias, parts = self.embeddings.weight, self.output_bias, self._sampled_parts(label, language)
+        matrix, bias = self.embeddings.weight, self.output_bias
+        if sampler is None and self.config.sampled_softmax < 1:
+            sampler = Sampler.of_others(self.language_tokens, self.config.sampled_softmax)
+        drawn = sampler.parts(label, language) if sampler else ()
+        parts = [[each.to(bias.device, non_blocking=True) for each in part] for part in drawn]
         label, smoothing, scaled, weight, owner = (
             each.to(bias.device, non_blocking=True)
             for each in (label, smoothing, weight * scale, weight, owner)
@@ -242,16 +255,6 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             torch.cat(states), matrix, bias, label, smoothing, scaled, parts
         )
         return sum(guidance, total), weight.new_zeros(len(blocks)).index_add_(0, owner, losses * weight)
-
-    def _sampled_parts(self, labels: Tensor, languages: Tensor) -> list[list[Tensor]]:
-        """The sampled softmax's part for each language: its rows, its own tokens and a sample of others."""
-        parts, device = [], self.output_bias.device
-        for language in languages.unique().tolist() if self.config.sampled_softmax < 1 else ():
-            rows = (languages == language).nonzero().squeeze(1)
-            likely = self.language_tokens[language].cpu().index_fill(0, labels[rows], True)
-            part = rows, *sample_columns(likely, self.config.sampled_softmax)
-            parts.append([each.to(device, non_blocking=True) for each in part])
-        return parts
 
     def predicting_states(self, blocks: Sequence[Block]) -> Tensor:
         """The last states [labels, width] at the positions that have a label."""
@@ -268,19 +271,20 @@ class RunmtForConditionalGeneration(PreTrainedModel, RunmtGenerationMixin):
             states = states.index_select(
                 0, predicted.nonzero().squeeze(1).to(states.device, non_blocking=True)
             )
-        guidance: Tensor | float = 0.0
-        read = written = 0  # where a block's tokens start
-        for block, target in zip(blocks, targets, strict=False):
-            if block.partners is not None:
-                weights = block.scale * block.weights[:, None] * target.mask
-                given = block.source.mask, target.mask, block.partners, weights
-                visible, real, partners, weights = (
-                    each.to(states.device, non_blocking=True) for each in given
-                )
-                queries, keys = (
-                    unpacked(context.latest[0][written:], real),
-                    unpacked(context.latest[1][read:], visible),
-                )
-                guidance += guidance_loss(queries, keys, visible, partners, weights)
-            read, written = read + int(block.source.mask.sum()), written + int(target.mask.sum())
-        return states, guidance
+        return states, _guidance(blocks, *context.latest) if targets else 0.0
+
+
+def _guidance(blocks: Sequence[Block], queries: Tensor, keys: Tensor) -> Tensor | float:
+    """The `guidance_loss` of the blocks that have `partners`, from one head's vectors of all their tokens."""
+    total: Tensor | float = 0.0
+    read = written = 0  # where a block's tokens start
+    for block in blocks:
+        assert block.target is not None
+        if block.partners is not None:
+            weights = block.scale * block.weights[:, None] * block.target.mask
+            given = block.source.mask, block.target.mask, block.partners, weights
+            visible, real, partners, weights = (each.to(keys.device, non_blocking=True) for each in given)
+            sides = unpacked(queries[written:], real), unpacked(keys[read:], visible)
+            total += guidance_loss(*sides, visible, partners, weights)
+        read, written = read + int(block.source.mask.sum()), written + int(block.target.mask.sum())
+    return total

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .products import bucket
+from .products import rows_to_multiply
 
 HIDDEN = -1e4  # added to the score of a token that must not be seen. It fits in fp16.
 SHORTEST_ROW, ROW_STEP = 32, 16  # tokens. Shorter rows are no quicker.
@@ -37,22 +37,26 @@ class Packing:
     The flat list has `count` real tokens, and then spare ones up to `size`. The grid's last slot is empty.
     """
 
-    def __init__(self, lengths: Tensor, starts: Tensor, shape: tuple[int, int], device: torch.device) -> None:
+    def __init__(self, lengths: Tensor, starts: Tensor, shape: tuple[int, int], like: Tensor) -> None:
         self.count, self.shape = int(lengths.sum()), shape
-        self.size, last = bucket(self.count + 1), shape[0] * shape[1] - 1
+        self.size, last = rows_to_multiply(self.count + 1, like), shape[0] * shape[1] - 1
         owners, real = torch.repeat_interleave(lengths), torch.arange(self.count)
         slots = torch.full((self.size,), last)
         slots[: self.count] = taken = real + (starts - lengths.cumsum(0) + lengths)[owners]
         tokens = torch.full((last + 1,), self.count).index_copy_(0, taken, real)
         sentences = torch.full((last + 1,), -1).index_copy_(0, taken, owners)
         self._slots, self._tokens, self._sentences = (
-            each.to(device, non_blocking=True) for each in (slots, tokens.view(shape), sentences.view(shape))
+            each.to(like.device, non_blocking=True)
+            for each in (slots, tokens.view(shape), sentences.view(shape))
         )
         self._indices: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     @classmethod
-    def of(cls, sides: Sequence[Tensor], device: torch.device) -> list["Packing"]:
-        """A packing for each side's sentence lengths. A source and its target get the same row."""
+    def of(cls, sides: Sequence[Tensor], like: Tensor) -> list["Packing"]:
+        """A packing for each side's sentence lengths. A source and its target get the same row.
+
+        It suits tensors `like` the given one, in their device and type.
+        """
         lengths = torch.stack(list(sides)).cpu()
         width = max(SHORTEST_ROW, (int(lengths.max()) // ROW_STEP + 1) * ROW_STEP)
         pairs = list(zip(lengths[0].tolist(), lengths[-1].tolist(), strict=True))
@@ -67,8 +71,8 @@ class Packing:
                     used.append((0, 0))
             starts[at] = row * width + used[row][0], row * width + used[row][1]
             used[row] = used[row][0] + source, used[row][1] + target
-        shape, by_side = (bucket(len(used)), width), torch.tensor(starts).T
-        return [cls(each, start, shape, device) for each, start in zip(lengths, by_side, strict=False)]
+        shape, by_side = (rows_to_multiply(len(used), like), width), torch.tensor(starts).T
+        return [cls(each, start, shape, like) for each, start in zip(lengths, by_side, strict=False)]
 
     def mask(self, keys: "Packing", kind: torch.dtype, causal: bool = False) -> Tensor:
         """What to add to the scores [rows, 1, length, length], so that a token sees only its own sentence."""

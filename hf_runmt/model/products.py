@@ -12,6 +12,7 @@ class Products:
 
     untracked = staticmethod(F.linear)  # for matrices, where no gradient is needed
     linear = staticmethod(F.linear)
+    any_shape = True  # whether a CPU's fp32 products need no new kernel for each shape
 
 
 PRODUCTS = ContextVar("products", default=Products())  # noqa: B039
@@ -33,6 +34,12 @@ def bucket(count: int) -> int:
     octave = 1 << count.bit_length() >> 1  # the largest power of 2 in it
     step = max(1, octave // 8 if count > 512 else octave // 4 if count >= 32 else min(octave, 8))
     return -(-count // step) * step
+
+
+def rows_to_multiply(count: int, like: Tensor) -> int:
+    """How many rows to pad `count` to, in products with tensors `like` this one."""
+    plain = like.is_cpu and working_type(like) == torch.float32 and PRODUCTS.get().any_shape
+    return count if plain else bucket(count)
 
 
 def working_type(tensor: Tensor) -> torch.dtype:

@@ -114,6 +114,8 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     stages = [_tuned(stage, stage is stages[0], size, recipe) for stage in stages]
     training = sizes.training_arguments(size, likely_steps, base, hardware, given) | given
     training = ({"variants": True} if rewrites else {}) | training
+    if from_pairs and not (base or hardware.accelerated or "sampled_softmax" in recipe.model):
+        training = {"softmax_tokens": sizes.SOFTMAX_TOKENS} | training
     shape = shape_with(sizes.dropout_for(method, words, tokens, hardware))
     if few:
         shape, training = few_pairs.settings(

@@ -14,6 +14,7 @@ from hf_runmt.backbones.settings import SAMPLED_SOFTMAX, ModelSettings
 from hf_runmt.backbones.start import PretrainedSettings
 from hf_runmt.config.recipe import Method
 from hf_runmt.training.arguments import Arguments
+from hf_runmt.training.stages import HELD_RATE
 
 CORE_FLOPS, GPU_FLOPS = 5e10, 5e13  # operations a second in training: a rough figure for each
 FEWEST_STEPS = 500  # of any plan. With fewer, AdamW also beats Muon, as it is quicker off the mark.
@@ -21,7 +22,8 @@ WIDEST_MUON = 256  # In a wider model, Muon takes too much of a step's time.
 TOKENS_A_WEIGHT = 10  # With time for fewer, a smaller model is planned. A rule of thumb.
 MANY_PASSES = 12  # over the shortest text, after which a plan has dropout. A rule of thumb.
 NARROWEST_BF16 = 128  # On a CPU, a narrower model spends more on converting than it saves.
-WARMUP = 0.1  # the share of a stage's steps in which its learning rate rises
+WARMUP, MUON_WARMUP = 0.1, 0.03  # the share of a stage's steps in which its learning rate rises
+SOFTMAX_TOKENS = 1024  # that a new model's loss draws on a CPU, beside each batch's labels and their rivals
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,10 @@ def training_arguments(
         "bf16": hardware.bf16 and bf16_pays and not given.get("fp16"),
         "muon": size.width <= WIDEST_MUON and steps >= FEWEST_STEPS and not base and "optim" not in given,
     }
-    arguments = {"learning_rate": size.learning_rate, "warmup_steps": WARMUP}
+    arguments: Arguments = {"learning_rate": size.learning_rate, "warmup_steps": WARMUP}
     arguments |= {"adam_beta2": 0.98, "weight_decay": 0.01, "label_smoothing_factor": 0.1}  # as is customary
-    return arguments | {key: True for key in switches if switches[key]}
+    arguments |= {key: True for key in switches if switches[key]}
+    if not given.get("muon", switches["muon"]) or base:
+        return arguments
+    quicker: Arguments = {"shared_spelling": True, "mixed_lengths": True, "warmup_steps": MUON_WARMUP}
+    return arguments | quicker | {"lr_scheduler_type": HELD_RATE}

@@ -42,6 +42,11 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
     )
     pooled_rounds: int = _setting(1, "Rounds that share one decode, made with the weights at their start.")
     muon: bool = _setting(False, "Update the layers' matrices by Muon, and the rest by AdamW.")
+    shared_spelling: bool = _setting(False, "With muon, let tokens that are spelt alike learn together.")
+    softmax_tokens: int = _setting(
+        0, "Score about this many tokens in the loss, drawn by frequency. At 0, sampled_softmax decides."
+    )
+    mixed_lengths: bool = _setting(False, "Put pairs of any length in a batch. Only our own model gains.")
     variants: bool = _setting(
         False, "Rewrite some pairs, so that our own model learns to copy names and numbers."
     )
@@ -62,6 +67,10 @@ class RunmtTrainingArguments(Seq2SeqTrainingArguments):
         lowest_seed = min(self.seed, self.data_seed or 0)
         if min(self.gradient_accumulation_steps, self.pooled_rounds) < 1 or lowest_seed < 0:
             raise UserError("gradient_accumulation_steps and pooled_rounds start at 1, and seeds at 0.")
+        if self.softmax_tokens < 0:
+            raise UserError(f"softmax_tokens must be 0 or more, not {self.softmax_tokens}.")
+        if self.shared_spelling and not self.muon:
+            raise UserError("shared_spelling needs muon. Set both to true, or both to false.")
         refuse_unsupported_launch(self)
         if self.load_best_model_at_end and self.metric_for_best_model is None:
             self.metric_for_best_model = "score"

@@ -13,9 +13,9 @@ from transformers import Seq2SeqTrainingArguments
 from hf_runmt.answerers import Answerer
 from hf_runmt.backbones.base import Term
 from hf_runmt.data.batches import Batch, Pairs, Vocabulary
-from hf_runmt.data.batching import BatchStream
+from hf_runmt.data.batching import BatchStream, MixedStream
 from hf_runmt.data.corpora import Corpus
-from hf_runmt.objectives import Generating, Objective
+from hf_runmt.objectives import Generating, Objective, Supervised
 from hf_runmt.training.rewriting import Rewriter
 from hf_runmt.training.rounds import Timetable, answer_all
 
@@ -48,9 +48,9 @@ class MicroBatch:
 def _split(batch: Batch, tokens: int) -> list[tuple[Batch, int]]:
     if not isinstance(batch, Pairs):
         return [(batch, batch.ids.numel())]
-    count = min(-(-batch.target.ids.numel() // tokens), len(batch.target))
+    count = min(-(-int(batch.target.lengths.sum()) // tokens), len(batch.target))
     parts = [batch] if count < 2 else map(batch.take, torch.arange(len(batch.target)).tensor_split(count))
-    return [(part, part.target.ids.numel()) for part in parts]
+    return [(part, int(part.target.lengths.sum())) for part in parts]
 
 
 class Reader(NamedTuple):
@@ -59,9 +59,11 @@ class Reader(NamedTuple):
     objective: Objective
     corpora: Sequence[Corpus]
 
-    def stream(self, vocabulary: Vocabulary, seed: int) -> BatchStream:
+    def stream(self, vocabulary: Vocabulary, seed: int, mixed_lengths: bool = False) -> BatchStream:
+        """Its batches. Those that are to be translated keep to one length, which decodes more quickly."""
         o = self.objective
-        return BatchStream(self.corpora, vocabulary, o.reads, o.batch_tokens, o.batch_size, o.stream, seed)
+        kind = MixedStream if mixed_lengths and isinstance(o, Supervised) else BatchStream
+        return kind(self.corpora, vocabulary, o.reads, o.batch_tokens, o.batch_size, o.stream, seed)
 
 
 class Feed:
@@ -82,7 +84,8 @@ class Feed:
         summed, pooled = getattr(args, "update", "summed") == "summed", getattr(args, "pooled_rounds", 1)
         self.timetable = Timetable(self._objectives, summed, args.max_steps, pooled)
         seed = args.seed if args.data_seed is None else args.data_seed
-        self._streams = [reader.stream(vocabulary, seed) for reader in readers]
+        mixed = getattr(args, "mixed_lengths", False)
+        self._streams = [reader.stream(vocabulary, seed, mixed) for reader in readers]
 
     def starting_at(self, step: int) -> Iterator[MicroBatch]:
         """Yield micro-batches from `step` on, lazily, so that each decode uses the latest weights."""

@@ -31,6 +31,7 @@ from hf_runmt.training.trainer import RoundTrainer, RunmtTrainer
 
 # A stage is validated and saved this many times, or else every so many steps. Both are rules of thumb.
 EVALUATIONS, MOST_STEPS_UNSAVED = 5, 2000
+HELD_RATE = "warmup_stable_decay"  # a schedule, whose rate falls by default through a stage's second half
 STAGES: dict[str, type["Stage"]] = {}  # the further kinds, which a recipe marks with `KIND: true`
 
 Models = dict[str, Path]  # the folder of each learner's latest weights, by its name
@@ -200,6 +201,8 @@ class Stage:
             "ddp_broadcast_buffers": False,
             "disable_tqdm": False,
         }
+        if given.get("lr_scheduler_type") == HELD_RATE:
+            ours["lr_scheduler_kwargs"] = {"num_decay_steps": -(-steps // 2), "decay_type": "linear"}
         # Each stage reads the data in an order of its own.
         seeds = {k: given[k] + context.number for k in ("seed", "data_seed") if given.get(k) is not None}
         try:

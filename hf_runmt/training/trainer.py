@@ -1,6 +1,7 @@
 """Rounds of objectives as the steps of a Transformers trainer."""
 
 import collections
+import functools
 import itertools
 import logging
 import math
@@ -20,11 +21,14 @@ from hf_runmt.backbones.native.family import NativeBackbone
 from hf_runmt.backbones.native.products import fast_products
 from hf_runmt.data.batches import Pairs
 from hf_runmt.data.corpora import Corpora
+from hf_runmt.data.vocabulary import token_strings
 from hf_runmt.evaluation.diagnostics import diagnose, diagnose_masked
 from hf_runmt.evaluation.tables import DIAGNOSTICS, route, warnings
 from hf_runmt.evaluation.validation import validate
+from hf_runmt.lexicon.spelling import shared_parts
 from hf_runmt.lexicon.tables import Lexicon
 from hf_runmt.model.errors import UserError
+from hf_runmt.model.sampling import Sampler
 from hf_runmt.objectives import Generating, Objective, Supervised
 from hf_runmt.publishing.cards import Training
 from hf_runmt.training.arguments import RunmtTrainingArguments, refuse_unsupported_launch
@@ -56,7 +60,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         answerer: Answers the objectives' requests in place of the model.
         title: Shown with the progress.
         links: The words that translate each other, which the setting `variants` may replace.
-        corpora: The prepared text, whose pairs `recombine` and `guide_attention` align.
+        corpora: The prepared text, which `softmax_tokens`, `recombine` and `guide_attention` need.
     """
 
     optimizer: Any
@@ -87,6 +91,7 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
             logger.warning("Using one GPU. To use them all, start with accelerate launch or torchrun.")
         self.backbone, self.objectives = backbone, [reader.objective for reader in readers]
         rewriters = list(_rewriters(backbone, args, links, corpora))
+        self._sampler = _sampler(backbone, args, corpora)
         answerer = answerer or ByModel(backbone)
         self._feed = Feed(readers, backbone.vocabulary, answerer, args, self.accelerator, rewriters)
         self._sums: dict[str, Tensor] = collections.defaultdict(lambda: torch.zeros(2, dtype=torch.float64))
@@ -109,7 +114,9 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
         if self.optimizer is None and getattr(self.args, "muon", False):
             _, options = self.get_optimizer_cls_and_kwargs(self.args)
             kind = torch.bfloat16 if self.args.bf16 else torch.float32
-            self.optimizer = Muon(self.model, kind, weight_decay=self.args.weight_decay, **options)
+            shared = getattr(self.args, "shared_spelling", False)
+            parts = shared_parts(token_strings(self.backbone.tokenizer)) if shared else None
+            self.optimizer = Muon(self.model, kind, parts, weight_decay=self.args.weight_decay, **options)
         return super().create_optimizer(*args, **kwargs)
 
     def get_train_dataloader(self) -> DataLoader:
@@ -142,7 +149,8 @@ class RoundTrainer(CheckpointingTrainer, PublishingTrainer):
 
     def compute_loss(self, model: Any, inputs: dict[str, MicroBatch], *_: Any, **__: Any) -> Tensor:
         micro = inputs["batch"]
-        total, sums = self.backbone.loss(model, micro.terms)
+        forward = functools.partial(model, sampler=self._sampler) if self._sampler else model
+        total, sums = self.backbone.loss(forward, micro.terms)
         for objective, term, value in zip(micro.objectives, micro.terms, sums.tolist(), strict=True):
             if math.isfinite(value):
                 self._sums[f"loss/{objective.label}"] += torch.tensor([value, term.batch.token_count])
@@ -257,6 +265,17 @@ def _rewriters(
             if material is None and kind is not Variants:
                 raise UserError(f"{kind.setting} needs prepared text. Give it as corpora.")
             yield kind(backbone, material)  # type: ignore[arg-type]
+
+
+def _sampler(backbone: Backbone, args: Any, corpora: Corpora | None) -> Sampler | None:
+    """What draws the loss's tokens by their frequency in `corpora`, if `args` asks for that."""
+    if not (drawn := getattr(args, "softmax_tokens", 0)):
+        return None
+    if corpora is None or not isinstance(backbone, NativeBackbone):
+        raise UserError("softmax_tokens needs this package's own model, and prepared text. Leave it out.")
+    counts = torch.zeros(backbone.model.language_tokens.shape)
+    counts[list(map(backbone.language_index, corpora.languages))] = torch.tensor(corpora.token_counts).float()
+    return Sampler.by_frequency(counts, drawn, backbone.model.embeddings.weight)
 
 
 def _check(backbone: Backbone, readers: Sequence[Reader]) -> None:

@@ -4,7 +4,7 @@ from torch.nn import functional as F
 
 from hf_runmt.backbones.native import products
 from hf_runmt.model.loss import projected_cross_entropy
-from hf_runmt.model.products import Linear
+from hf_runmt.model.products import Linear, bucket
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 
@@ -40,7 +40,7 @@ def test_the_loss_equals_torchs():
 
 
 def test_buckets_are_few_and_waste_little():
-    sizes = {count: products.bucket(count) for count in range(20_000)}
+    sizes = {count: bucket(count) for count in range(20_000)}
     assert all(
         count <= size <= max(count + 7, count * (9 / 8 if count > 512 else 5 / 4))
         for count, size in sizes.items()

@@ -8,7 +8,7 @@ import toy
 
 from hf_runmt import Corpora, DataSettings, UserError, prepare
 from hf_runmt.data import batching, cleaning, preparation, survey
-from hf_runmt.data.batching import BatchStream
+from hf_runmt.data.batching import BatchStream, MixedStream
 
 
 def stream_of(corpora, languages, *args, **kwargs):
@@ -118,6 +118,23 @@ def test_an_epoch_has_every_row_once_within_the_budget(
             assert len(side) <= (sentences or len(side))
             assert len(side) == 1 or side.closed().ids.numel() <= tokens
     assert epochs[0] != epochs[1]
+
+
+def test_mixed_batches_have_every_row_once_and_a_fair_sample_of_lengths(corpora):
+    (corpus,), languages = corpora.covering(["aa", "bb"]), ["aa", "bb"]
+    stream = MixedStream([corpus], corpora.vocabulary, languages, 200)
+    expected = collections.Counter(zip(*(map(tuple, corpus.dataset[x]) for x in languages), strict=True))
+    epochs = [[stream[epoch * len(stream) + at] for at in range(len(stream))] for epoch in range(2)]
+    for batches in epochs:
+        rows = (zip(*(map(tuple, side.tolist()) for side in batch), strict=True) for batch in batches)
+        assert collections.Counter(row for each in rows for row in each) == expected
+        assert np.median([len(source.lengths.unique()) for source, _ in batches]) == len(
+            set(map(len, corpus.dataset["aa"]))
+        )
+        assert 170 < np.median([int(source.closed().lengths.sum()) for source, _ in batches]) < 210
+    assert not {str(batch[0].tolist()) for batch in epochs[0]} & {
+        str(batch[0].tolist()) for batch in epochs[1]
+    }
 
 
 def test_batches_hold_little_padding(corpora):

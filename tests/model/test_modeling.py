@@ -227,10 +227,10 @@ def test_the_decoder_can_start_from_the_encoder(backbone):
 
 
 def test_the_sampled_softmax_has_the_full_ones_mean_gradient(corpora, monkeypatch):
-    monkeypatch.setattr("hf_runmt.model.loss.FEWEST_DRAWN", 1)
+    monkeypatch.setattr("hf_runmt.model.sampling.FEWEST_DRAWN", 1)
     backbone = backbone_for(new_model(corpora, toy.TINY), corpora.tokenizer)
     model, sides = backbone.model, [toy.sentences(backbone, name) for name in ("aa", "bb")]
-    terms = [Term(Pairs(*sides), smoothing=0.1), Term(Pairs(*sides[::-1]), scale=2)]
+    terms = [Term(Pairs(*sides)), Term(Pairs(*sides[::-1]), scale=2)]
 
     def gradient(share):
         model.config.sampled_softmax = share

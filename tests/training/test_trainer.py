@@ -159,12 +159,28 @@ def test_resumed_equals_uninterrupted(corpora, tmp_path, options):
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
 
 
+QUICKER = {"muon": True, "shared_spelling": True, "softmax_tokens": 16, "mixed_lengths": True}
+
+
+def test_the_planned_shortcuts_learn_and_resume_exactly(corpora, tmp_path):
+    objective = Supervised("aa", "bb", **SMALL)
+    options = {"save_strategy": "steps", "save_steps": 4, "guide_attention": True, **QUICKER}
+    whole, resumed = (
+        trainer_for(fresh(corpora), corpora, [objective], tmp_path, **options) for _ in range(2)
+    )
+    whole.train()
+    assert losses(whole, objective)[-1] < 0.8 * losses(whole, objective)[0]
+    resumed.train(str(tmp_path / "checkpoint-8"))
+    torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict(), atol=0, rtol=0)
+
+
 def test_checkpointing_activations_changes_nothing(corpora, tmp_path):
     models = [fresh(corpora, dropout=0.2) for _ in range(2)]
     models[1].gradient_checkpointing_enable()
     for model in models:
+        objectives = every_objective(*toy.LANGUAGES)[1:6]
         trainer_for(
-            model, corpora, every_objective(*toy.LANGUAGES)[1:6], tmp_path, max_steps=2, optim="sgd"
+            model, corpora, objectives, tmp_path, max_steps=2, optim="sgd", guide_attention=True
         ).train()
     torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
 

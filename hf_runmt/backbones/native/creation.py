@@ -34,7 +34,7 @@ def new_model(
     save_search(model, settings)
     describe_tokens(model, corpora)
     if lexicon is not None:
-        start_from_lexicon(model, lexicon)
+        start_from_lexicon(model, lexicon, corpora)
     return model
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hf_runmt.model.products import PRODUCTS, Products, bucket, outer_sum, working_type
+from hf_runmt.model.products import PRODUCTS, Products, outer_sum, rows_to_multiply, working_type
 
 _PROCESSOR: Any = getattr(torch.cpu, "get_capabilities", dict)()  # Not every supported torch has it.
 _ONEDNN_AVX512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -28,7 +28,7 @@ SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outw
 def fast_products(fixed_weights: bool = False) -> Iterator[None]:
     """In here, our model multiplies by this module. `fixed_weights` promises that no weight changes."""
     products: Any = Products()
-    products.untracked, products.linear = product, linear
+    products.untracked, products.linear, products.any_shape = product, linear, not PREFER_ONEDNN
     if fixed_weights:
         laid_out = functools.cache(FixedLinear)
         products.linear = lambda states, weight, bias: laid_out(weight, bias)(states)
@@ -69,7 +69,7 @@ class _Linear(torch.autograd.Function):
 
 def _bucketed(multiply: Callable[..., Tensor], states: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     rows = states.numel() // states.shape[-1]
-    if not states.is_cpu or not (extra := bucket(rows) - rows):
+    if not states.is_cpu or not (extra := rows_to_multiply(rows, states) - rows):
         return multiply(states, weight, bias)
     padded = F.pad(states.reshape(rows, -1), (0, 0, 0, extra))
     return multiply(padded, weight, bias)[:rows].view(*states.shape[:-1], -1)
