@@ -14,7 +14,7 @@ from hf_runmt.formats import RUN
 USES = [(55, 35, "good for drafts for an editor"), (35, 15, "good for the gist")]
 USELESS = "good for nothing yet"
 BEATS_COPYING = 5  # chrF
-RISING = 0.05  # the share by which the score still rose in the last two fifths of a stage, for time to help
+RISING = 0.05  # the share by which the score still rose at the end of a run, for time to help
 FEW_PAIRS = 20_000
 MOST_SHOWN = 12  # directions
 
@@ -43,13 +43,17 @@ def _use(row: Mapping[str, Any]) -> str:
     )
 
 
-def still_rising(logs: Mapping[str, list[dict[str, Any]]]) -> bool:
-    """Whether the run's validation score was still climbing in the last two fifths of its steps."""
+def still_rising(logs: Mapping[str, list[dict[str, Any]]], held_rate: bool) -> bool:
+    """Whether the run's validation score was still climbing in the last two fifths of its steps.
+
+    Any score rises as a `held_rate` begins to fall, so then only the last fifth counts.
+    """
     points, done = [], 0
     for log in logs.values():
         points += [(done + entry["step"], entry["eval_score"]) for entry in log if "eval_score" in entry]
         done += max((entry["step"] for entry in log), default=0)
-    early = [score for step, score in points if step <= 0.62 * done]  # A validation may come a little late.
+    until = (0.82 if held_rate else 0.62) * done  # A validation may come a little late.
+    early = [score for step, score in points if step <= until]
     return bool(early) and max(score for _, score in points) > (1 + RISING) * max(early)
 
 
@@ -59,7 +63,8 @@ def _helps(folder: Path, rows: list[dict[str, Any]]) -> Iterator[str]:
     unpaired = [route(row) for row in rows if not row["pairs"]]
     if unpaired:
         yield f"real pairs for {unpaired[0]}, even a few hundred"
-    if still_rising(training_logs(folder)):
+    schedule = run["plan"].get("training", {}).get("lr_scheduler_type")
+    if still_rising(training_logs(folder), schedule == "warmup_stable_decay"):
         yield "more time, as the validation score was still rising; train again with a longer --time_budget"
     if 0 < pairs < FEW_PAIRS:
         yield f"more pairs than its {pairs:,}, on the subjects that you will translate"

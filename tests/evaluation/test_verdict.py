@@ -7,11 +7,12 @@ from hf_runmt.evaluation.verdict import verdict
 from hf_runmt.formats import RUN
 
 
-def judged(folder, curve=(20, 20), files=(), init=(), **row):
+def judged(folder, curve=(20, 20, 20), files=(), init=(), schedule="linear", **row):
     (stage := folder / "stages/1-supervised").mkdir(parents=True)
-    log = [{"step": step, "eval_score": score} for step, score in zip((60, 100), curve, strict=True)]
+    log = [{"step": step, "eval_score": score} for step, score in zip((60, 80, 100), curve, strict=True)]
     (stage / "trainer_state.json").write_text(json.dumps({"log_history": log}))
-    RUN.write(folder, {"request": {}, "files": dict.fromkeys(files), "plan": {"pretrained": {"init": init}}})
+    plan = {"pretrained": {"init": init}, "training": {"lr_scheduler_type": schedule}}
+    RUN.write(folder, {"request": {}, "files": dict.fromkeys(files), "plan": plan})
     row = {"source": "fr", "target": "bm", "pairs": 3000, "text": "test"} | row
     (folder / "yardsticks.json").write_text(json.dumps([row]))
     return verdict(folder)
@@ -35,8 +36,10 @@ def test_the_use_follows_the_scores_and_must_beat_copying(tmp_path, chrf, bleu, 
 @pytest.mark.parametrize(
     ("run", "advice"),
     [
-        ({"pairs": 0, "curve": (20, 30)}, "real pairs for fr -> bm"),
-        ({"curve": (20, 22)}, "more time"),
+        ({"pairs": 0, "curve": (20, 25, 30)}, "real pairs for fr -> bm"),
+        ({"curve": (20, 21.5, 22)}, "more time"),
+        ({"curve": (20, 21.5, 22), "schedule": "warmup_stable_decay"}, "more pairs"),
+        ({"curve": (20, 20.5, 22), "schedule": "warmup_stable_decay"}, "more time"),
         ({}, "more pairs than its 3,000"),
         ({"pairs": 90_000}, "plain text"),
         ({"pairs": 90_000, "files": ["mono"]}, "a pretrained translator"),
