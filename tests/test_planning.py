@@ -244,6 +244,15 @@ def test_few_pairs_are_recombined_only_by_a_run_that_would_learn_them_by_heart()
         assert (other.model.length_penalty, other.model.rotary_positions) == (1, True)
 
 
+def test_several_small_corpora_get_the_rules_for_few_pairs_and_most_of_the_run():
+    several, large = (planned("es-cni es-shp", words=words) for words in (100_000, 5_000_000))
+    first, second = several.stages
+    assert several.training["guide_attention"] and "guide_attention" not in large.training
+    assert {objective.name for objective in first.objectives} == {"supervised"}
+    assert first.steps == pytest.approx(4 * second.steps, abs=4)
+    assert labels(several, "xbt") == {"xbt_es-cni-shp", "xbt_es-shp-cni"}
+
+
 def test_joint_em_leaves_a_short_budget_to_the_pairs_and_given_settings_stand():
     short, long = (planned("fa-es", "fa", time_budget=time) for time in ("10m", "2h"))
     assert [(each.joint.iterations, each.joint.real_share) for each in (short, long)] == [(1, 0.5), (3, 0.25)]

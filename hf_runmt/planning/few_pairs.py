@@ -10,10 +10,12 @@ from hf_runmt.backbones.settings import ModelSettings
 from hf_runmt.data.survey import Survey
 from hf_runmt.planning.sizes import Size
 from hf_runmt.training.arguments import Arguments
+from hf_runmt.training.joint.settings import JointSettings
 
 MOST_WORDS = 2_000_000  # of parallel text. Of more, too small a part is aligned. A judgement.
 FINER = 1.5  # On a CPU, it takes this many times the steps, each as much smaller.
 HURRIED_STEPS = 4000  # With time for fewer, joint EM leaves more of it to the real pairs.
+HURRIED_READINGS = 2  # It then reads each synthetic pair this many times, to spend less on translating.
 FRESH_PASSES = 10  # over the pairs. With fewer, recombining them and dropout only slow learning.
 DROPOUT_A_DOUBLING = 0.08  # of the passes beyond those
 
@@ -29,6 +31,11 @@ def suits(survey: Survey) -> bool:
 def finer(size: Size, steps: int) -> tuple[Size, int]:
     """The same tokens, in more steps."""
     return replace(size, round_tokens=round(size.round_tokens / FINER)), round(steps * FINER)
+
+
+def in_a_hurry(joint: JointSettings, k: int) -> JointSettings:
+    """Joint EM for a model that has no time to translate well, with `k` translations of each sentence."""
+    return replace(joint, iterations=1, beam=max(2, k), real_share=0.5)
 
 
 def settings(

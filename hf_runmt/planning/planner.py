@@ -77,10 +77,15 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
 
     size = sizes.fitted(size, recipe.model.over(shape_with(0)), recipe.pretrained, hardware)
     size = replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
-    steps, affordable = sizes.steps_for(method, words.total(), size, hardware), math.inf
     rewrites = (not base or base.becomes_native) and not (recipe.data.whole_words or recipe.data.moses)
-    from_pairs = method in ("supervised", "joint")
-    few = from_pairs and rewrites and not base and few_pairs.suits(survey)
+    from_pairs, may_be_few = (
+        method in ("supervised", "joint"),
+        rewrites and not base and few_pairs.suits(survey),
+    )
+    # Several small corpora that share a language are learned mostly as one would be.
+    from_pairs |= may_be_few and method == "runmt" and links.connected and not links.plain
+    few = from_pairs and may_be_few
+    steps, affordable = sizes.steps_for(from_pairs, words.total(), size, hardware), math.inf
     if few and not (recipe.round_tokens or hardware.accelerated):
         size, steps = few_pairs.finer(size, steps)
     if seconds := recipe.seconds:  # More time buys more steps, but stored pairs are soon learned by heart.
@@ -94,21 +99,20 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     if method == "joint":
         pair = recipe.joint.get("pair") or links.joint_pair(words)
         joint = JointSettings(pair, separate_models=recipe.pretrained.one_way)
-        if hurried := few and affordable < few_pairs.HURRIED_STEPS and "max_steps" not in given:
-            joint = replace(joint, iterations=1, beam=max(2, recipe.joint.get("k", 1)), real_share=0.5)
-        joint = recipe.joint.over(joint)
+        hurried = few and affordable < few_pairs.HURRIED_STEPS and "max_steps" not in given
+        joint = recipe.joint.over(few_pairs.in_a_hurry(joint, recipe.joint.get("k", 1)) if hurried else joint)
         stages, batch_tokens = joint_stages(links, joint, size, fluent, hurried)
         stages = share_steps(stages, steps)
         joint = recipe.joint.over(replace(joint, batch_tokens=batch_tokens))
         if joint.iterations:  # Translate no more than an M-step has time to read.
             read = likely_steps / steps * stages[-1].steps * joint.batch_tokens * hardware.processes
-            read *= (1 - joint.real_share) / 2 if hurried else 1  # In a hurry, it reads each twice.
+            read *= (1 - joint.real_share) / few_pairs.HURRIED_READINGS if hurried else 1
             sentences = math.ceil(read / joint.iterations / survey.sentence_words / joint.k)
             joint = replace(joint, iteration_sentences=sentences)
     else:  # MLM needs much text in every language, and the time to read it in half of the run.
         much_text = hardware.accelerated and min(tokens / 2 / len(words), *words.values()) >= MLM_WORDS
         pretrain = much_text and not (base or recipe.data.dictionary)
-        stages = share_steps(method_stages(method, links, size, pretrain), steps)
+        stages = share_steps(method_stages(method, links, size, pretrain, few), steps)
     if fluent:
         stages[0] = replace(stages[0], name="adapting", answers="model")
     stages = [_tuned(stage, stage is stages[0], size, recipe) for stage in stages]
@@ -116,7 +120,7 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     training = ({"variants": True} if rewrites else {}) | training
     if from_pairs and not (base or hardware.accelerated or "sampled_softmax" in recipe.model):
         training = {"softmax_tokens": sizes.SOFTMAX_TOKENS} | training
-    shape = shape_with(sizes.dropout_for(method, words, tokens, hardware))
+    shape = shape_with(sizes.dropout_for(from_pairs, words, tokens, hardware))
     if few:
         shape, training = few_pairs.settings(
             shape, training, survey, tokens / (2 if method == "joint" else 1)

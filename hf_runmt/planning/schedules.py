@@ -105,8 +105,11 @@ def _each_way(kind: type[Supervised | BackTranslation], pairs: Sequence[Directio
     return [kind(*direction) for direction in _both_ways(pairs)]
 
 
-def method_stages(method: Method, links: Links, size: Size, pretrain: bool) -> list[Stage]:
-    """The stages of any method but joint EM. Their steps are only proportions."""
+def method_stages(method: Method, links: Links, size: Size, pretrain: bool, few_pairs: bool) -> list[Stage]:
+    """The stages of any method but joint EM. Their steps are only proportions.
+
+    With `few_pairs` in each of several corpora, the directions that have pairs get most of the run.
+    """
     if method != "unmt" and not (links.paired or links.thin):
         raise UserError(_NO_PAIRS.format(method))
     if method == "runmt" and not links.unpaired:
@@ -114,6 +117,10 @@ def method_stages(method: Method, links: Links, size: Size, pretrain: bool) -> l
     supervised, back = _each_way(Supervised, links.paired), _each_way(BackTranslation, links.unpaired)
     if method == "supervised":
         return [Stage("supervised", 1, _round(size, (supervised, 1)), answers="lexicon")]
+    if few_pairs:
+        linking = _round(size, (supervised, 6), (back, 1), (links.agreement(links.unpaired), 3))
+        first = Stage("supervised", 4, _round(size, (supervised, 1)), answers="lexicon")
+        return [first, Stage("self-training", 1, linking)]
     thin = _each_way(Supervised, links.thin)
     groups = (back, 4), (links.agreement(links.unpaired), 2), (supervised, 2), (thin, 1)
     everything = _round(size, *groups, links.denoising(() if pretrain or links.connected else back))

@@ -12,7 +12,6 @@ from hf_runmt.backbones.native.products import FAST_BF16
 from hf_runmt.backbones.pretrained import Pretrained
 from hf_runmt.backbones.settings import SAMPLED_SOFTMAX, ModelSettings
 from hf_runmt.backbones.start import PretrainedSettings
-from hf_runmt.config.recipe import Method
 from hf_runmt.training.arguments import Arguments
 from hf_runmt.training.stages import HELD_RATE
 
@@ -107,11 +106,11 @@ def fitted(size: Size, model: ModelSettings, pretrained: PretrainedSettings, har
     return replace(size, width=width, layers=layers, round_tokens=tokens, learning_rate=round(rate, 6))
 
 
-def steps_for(method: Method, words: int, size: Size, hardware: Hardware) -> int:
-    """How many steps a run takes when it has no time budget."""
+def steps_for(from_pairs: bool, words: int, size: Size, hardware: Hardware) -> int:
+    """How many steps a run takes when it has no time budget. One that learns `from_pairs` takes more."""
     passes, most = (40, 300_000) if hardware.accelerated else (8, 20_000)
     steps = passes * words / size.step_tokens(hardware)
-    if method in ("supervised", "joint"):  # The less text, the more passes it takes to reach its peak.
+    if from_pairs:  # The less text, the more passes it takes to reach its peak.
         steps = max(steps, 7 * math.sqrt(words))
     return int(round(min(max(steps, FEWEST_STEPS), most), -1))
 
@@ -123,9 +122,9 @@ def steps_within(seconds: float, size: Size, hardware: Hardware) -> int:
     return max(10, round(seconds * speed / (8 * size.weights * size.round_tokens)))
 
 
-def dropout_for(method: Method, words: Mapping[str, int], tokens: float, hardware: Hardware) -> float:
+def dropout_for(from_pairs: bool, words: Mapping[str, int], tokens: float, hardware: Hardware) -> float:
     """The dropout for `tokens` of training. Stored pairs are learned by heart sooner than fresh ones."""
-    if method in ("supervised", "joint"):
+    if from_pairs:
         total = sum(words.values())
         return 0.3 if total < 1e5 else 0.2 if total < 1e6 else 0.1
     if tokens / len(words) > MANY_PASSES * min(words.values()):

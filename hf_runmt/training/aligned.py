@@ -22,7 +22,7 @@ def short(spans: np.ndarray) -> list[list[int]]:
 
 
 class Aligned:
-    """A sample of the parallel text in two `languages`, aligned. `word` finds a row's words.
+    """A sample of the parallel text in two `languages`, aligned. Given `word`, to find words, it has phrases.
 
     Attributes:
         spans: The `phrase_pairs` of each sentence pair.
@@ -31,17 +31,19 @@ class Aligned:
         links: [first language's tokens, second's]: how often the two are linked.
     """
 
-    def __init__(self, corpora: Corpora, languages: Direction, word: re.Pattern[str]) -> None:
+    def __init__(self, corpora: Corpora, languages: Direction, word: re.Pattern[str] | None) -> None:
         rows = corpora.sample(languages, ALIGNED_CELLS // (corpora.length_quantile(0.9) + 1))
+        self.has_phrases = word is not None
         self.spans: dict[Pair, np.ndarray] = {}
         self.phrases: list[Pair] = []
         self.listed = [(as_row(a.tolist()), as_row(b.tolist())) for a, b in corpora.entries(*languages)]
         found = [(np.zeros(0, np.float32), np.zeros(0, int), np.zeros(0, int))]
         for number, links in link_tokens(rows) if rows else ():
-            first, second = (as_row(side.tolist()) for side in rows[number])
-            starts = [np.array([at.start() for at in word.finditer(side)]) for side in (first, second)]
-            self.spans[first, second] = spans = phrase_pairs(links, starts)
-            self.phrases += [(first[a:b], second[c:d]) for a, b, c, d in short(spans)]
+            if word:
+                first, second = (as_row(side.tolist()) for side in rows[number])
+                starts = [np.array([at.start() for at in word.finditer(side)]) for side in (first, second)]
+                self.spans[first, second] = spans = phrase_pairs(links, starts)
+                self.phrases += [(first[a:b], second[c:d]) for a, b, c, d in short(spans)]
             here, there = (links > LEAST_CHANCE).nonzero()
             found.append((links[here, there], rows[number][0][here], rows[number][1][there]))
         chances, *tokens = map(np.concatenate, zip(*found, strict=True))
@@ -51,9 +53,9 @@ class Aligned:
 _found: weakref.WeakKeyDictionary[Corpora, dict[Direction, Aligned]] = weakref.WeakKeyDictionary()
 
 
-def aligned(corpora: Corpora, languages: Direction, word: re.Pattern[str]) -> Aligned:
+def aligned(corpora: Corpora, languages: Direction, word: re.Pattern[str] | None = None) -> Aligned:
     """The alignment of `languages` in alphabetical order. A run's stages share one."""
     known, languages = _found.setdefault(corpora, {}), (min(languages), max(languages))
-    if languages not in known:
+    if languages not in known or (word and not known[languages].has_phrases):
         known[languages] = Aligned(corpora, languages, word)
     return known[languages]

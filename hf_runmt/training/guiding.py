@@ -23,7 +23,7 @@ class Guiding(Rewriter):
         direction = pairs.source.language, pairs.target.language
         if pairs.offsets is not None or direction[0] == direction[1]:
             return
-        if not (links := aligned(self._corpora, direction, self._word).links).nnz:
+        if not (links := aligned(self._corpora, direction).links).nnz:
             return
         source, target = pairs.source.closed().ids[:, None], pairs.target.closed().ids[..., None]
         read, written = (each.flatten() for each in np.broadcast_arrays(source.numpy(), target.numpy()))
