@@ -12,7 +12,7 @@ from hf_runmt.cli import parse
 from hf_runmt.config.recipe import Recipe
 from hf_runmt.config.values import Given
 from hf_runmt.objectives import MLM
-from hf_runmt.planning.advice import pretrained_advice
+from hf_runmt.planning.advice import describe_plan, pretrained_advice
 from hf_runmt.planning.planner import plan
 from hf_runmt.planning.schedules import share_steps
 from hf_runmt.planning.sizes import Hardware
@@ -254,11 +254,18 @@ def test_several_small_corpora_get_the_rules_for_few_pairs_and_most_of_the_run()
 
 
 def test_joint_em_leaves_a_short_budget_to_the_pairs_and_given_settings_stand():
-    short, long = (planned("fa-es", "fa", time_budget=time) for time in ("10m", "2h"))
+    short, long = (planned("fa-es", "fa", 40_000, time_budget=time) for time in ("10m", "2h"))
     assert [(each.joint.iterations, each.joint.real_share) for each in (short, long)] == [(1, 0.5), (3, 0.25)]
     assert short.stages[0].steps == pytest.approx(short.stages[1].steps, abs=1)
     given = planned("fa-es", "fa", time_budget="10m", joint=Given(k=3, iterations=2)).joint
     assert (given.k, given.beam, given.iterations) == (3, 3, 2)
+
+
+def test_with_no_time_to_learn_the_pairs_joint_em_runs_only_if_it_is_asked_for():
+    unasked, asked = (planned("fa-es", "fa", time_budget="3m", method=method) for method in (None, "joint"))
+    assert (unasked.method, asked.method) == ("supervised", "joint")
+    assert unasked.data.mono
+    assert ["--method joint" in describe_plan(each) for each in (unasked, asked)] == [True, False]
 
 
 @pytest.mark.parametrize("model", [{"pre_norm": False}, {"d_model": 6}])

@@ -48,4 +48,8 @@ def describe_plan(plan: Plan) -> str:
     for files in plan.data.training:
         if not any(languages <= set(files) for languages in read):
             lines.append(f"  No objective reads {describe(files)}, so it shapes only the vocabulary.")
+    if plan.method == "supervised" and plan.data.mono:
+        lines.append(
+            "  --method joint would translate the plain text too, which pays only with time to spare."
+        )
     return "\n".join(lines)

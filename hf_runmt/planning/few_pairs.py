@@ -33,6 +33,11 @@ def finer(size: Size, steps: int) -> tuple[Size, int]:
     return replace(size, round_tokens=round(size.round_tokens / FINER)), round(steps * FINER)
 
 
+def time_to_spare(survey: Survey, tokens: float) -> bool:
+    """Whether half of `tokens` of training is enough for the pairs. If not, joint EM does harm."""
+    return tokens / 2 >= FRESH_PASSES * _paired_words(survey)
+
+
 def in_a_hurry(joint: JointSettings, k: int) -> JointSettings:
     """Joint EM for a model that has no time to translate well, with `k` translations of each sentence."""
     return replace(joint, iterations=1, beam=max(2, k), real_share=0.5)

@@ -18,6 +18,7 @@ from hf_runmt.training.stages import Stage
 
 # With this many words in every language, and a GPU, MLM pretraining replaces the lexicon, as in the papers.
 MLM_WORDS = 100_000_000
+FROM_PAIRS = "supervised", "joint"  # the methods that learn mostly from stored pairs
 HEADROOM = 3  # With a time budget, a plan has steps for a machine this many times quicker than guessed.
 # The rounds that share a decode (measured in docs/performance.md), and later stages' share of the first rate.
 POOLED_ROUNDS, LATER_RATE = 4, 0.43
@@ -78,19 +79,23 @@ def _with_new_stages(recipe: Recipe, size: Size, links: Links, survey: Survey, h
     size = sizes.fitted(size, recipe.model.over(shape_with(0)), recipe.pretrained, hardware)
     size = replace(size, round_tokens=recipe.round_tokens or size.round_tokens)
     rewrites = (not base or base.becomes_native) and not (recipe.data.whole_words or recipe.data.moses)
-    from_pairs, may_be_few = (
-        method in ("supervised", "joint"),
-        rewrites and not base and few_pairs.suits(survey),
-    )
     # Several small corpora that share a language are learned mostly as one would be.
-    from_pairs |= may_be_few and method == "runmt" and links.connected and not links.plain
-    few = from_pairs and may_be_few
+    several = method == "runmt" and links.connected and not links.plain
+    few = (several or method in FROM_PAIRS) and rewrites and not base and few_pairs.suits(survey)
+    from_pairs = few or method in FROM_PAIRS
     steps, affordable = sizes.steps_for(from_pairs, words.total(), size, hardware), math.inf
     if few and not (recipe.round_tokens or hardware.accelerated):
         size, steps = few_pairs.finer(size, steps)
     if seconds := recipe.seconds:  # More time buys more steps, but stored pairs are soon learned by heart.
         affordable = sizes.steps_within(seconds, size, hardware)
         steps = min(HEADROOM * affordable, steps * (3 if from_pairs else 20))
+        open_choice = not (recipe.method or recipe.joint or "max_steps" in given or links.unpaired)
+        if (
+            few
+            and open_choice
+            and not few_pairs.time_to_spare(survey, affordable * size.step_tokens(hardware))
+        ):
+            method = "supervised"
     steps = given.get("max_steps", steps)
     likely_steps = min(steps, affordable)
     tokens = likely_steps * size.step_tokens(hardware)
