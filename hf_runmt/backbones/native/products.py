@@ -28,7 +28,9 @@ SMALLEST_WORK = 2**20  # Below this many multiplications, oneDNN's overhead outw
 def fast_products(fixed_weights: bool = False) -> Iterator[None]:
     """In here, our model multiplies by this module. `fixed_weights` promises that no weight changes."""
     products: Any = Products()
-    products.untracked, products.linear, products.any_shape = product, linear, not PREFER_ONEDNN
+    products.untracked, products.linear = product, linear
+    # Decoding keeps to padded shapes, in which a line's rounding depends less on the others in its batch.
+    products.any_shape = not (PREFER_ONEDNN or fixed_weights)
     if fixed_weights:
         laid_out = functools.cache(FixedLinear)
         products.linear = lambda states, weight, bias: laid_out(weight, bias)(states)
